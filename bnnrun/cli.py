@@ -1,0 +1,96 @@
+"""Arguments in, exit status out. torch is imported only once a command needs it."""
+
+import argparse
+import importlib
+import sys
+from typing import NoReturn
+
+from bnnrun import __version__
+from bnnrun.errors import RunFailed, UsageError
+
+EXAMPLES = """examples:
+  bnnrun train                             BGD on y = x³: offline, a few seconds
+  bnnrun train method=ibnn dataset=digits  real images, offline
+  bnnrun train method=ibnn model=vgg16     the published CIFAR-10 recipe
+  bnnrun test -n 5                         the latest run, 5 draws a component
+  bnnrun ood --against svhn
+
+`bnnrun COMMAND --help` lists a command's options."""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See: {self.prog} --help")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="bnnrun",
+        description="Train Bayesian neural networks, test them, and check them out of distribution.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"bnnrun {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add(name: str, purpose: str) -> Parser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    def on_a_run(command: Parser, optional: bool = True) -> Parser:
+        latest = " (default: the latest under experiments/)" if optional else ""
+        command.add_argument("run", nargs="?" if optional else None, metavar="RUN", help=f"a run folder{latest}")
+        command.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: CUDA, else the CPU)")
+        return command
+
+    def predicting(command: Parser) -> Parser:
+        command.add_argument("-n", type=count, help="draws per mixture component (default: as after training)")
+        command.add_argument("-b", "--batch-size", type=count, metavar="BATCH", help="rows in a forward pass")
+        return command
+
+    def on_test_set(command: Parser) -> Parser:
+        command.add_argument("--limit", type=count, metavar="N", help="use a fixed sample of N examples")
+        return predicting(on_a_run(command))
+
+    add("train", "train a run, or a sweep with -m; takes KEY=VALUE settings")
+    resume = on_a_run(add("resume", "go on with an unfinished run"))
+    resume.add_argument("--processes", type=count, metavar="N", help="local ranks (default: as it was started)")
+    on_test_set(add("test", "measure a run on its test set"))
+    ood = on_test_set(add("ood", "measure a run under noise and against other data"))
+    ood.add_argument(
+        "--against", nargs="+", action="extend", default=[], metavar="DATASET_OR_PATH", help="foreign data"
+    )
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    try:
+        return _dispatch(arguments)
+    except (UsageError, RunFailed) as error:
+        print(f"bnnrun: {'error' if isinstance(error, UsageError) else 'failed'}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments[:1] == ["train"]:  # Hydra reads the rest
+        from bnnrun.commands.train import run
+
+        return run(arguments[1:])
+    parser = build_parser()
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        parser.print_help()
+        return 0
+    from bnnrun.console import show_messages
+
+    show_messages()
+    importlib.import_module(f"bnnrun.commands.{options.command}").run(options)
+    return 0

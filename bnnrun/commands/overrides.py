@@ -1,0 +1,88 @@
+"""From the words after `bnnrun train` to the arguments that Hydra needs."""
+
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from bnnrun.errors import UsageError, suggest
+
+GROUPS = ("method", "model", "dataset")
+# Users' own text, which Hydra's grammar would refuse (~, =, brackets, accents) or change (2024_01 into 202401).
+TEXT_KEYS = {"name", "out", "device", "dataset.root"}
+SETTING = re.compile(r"(?P<sign>[+~]*)(?P<key>[^-=][^=]*)=(?P<value>.*)", re.DOTALL)
+FLAGS_WITH_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--info", "-i"}
+FLAGS = {"--multirun", "-m", "--help", "-h", "--hydra-help", "--resolve"} | FLAGS_WITH_VALUE
+
+
+@dataclass(frozen=True)
+class Arguments:
+    flags: list[str]
+    overrides: list[str]
+    given: dict[str, str]  # as typed
+
+    @property
+    def is_sweep(self) -> bool:
+        return "-m" in self.flags or "--multirun" in self.flags
+
+
+def choices(group: str) -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in (files("bnnrun_conf") / group).iterdir())
+
+
+def read_arguments(words: list[str]) -> Arguments:
+    flags: list[str] = []
+    settings = []
+    for word in words:
+        if match := SETTING.fullmatch(word):
+            settings.append(match)
+        elif word.partition("=")[0] in FLAGS or (flags and flags[-1] in FLAGS_WITH_VALUE):
+            flags.append(word)
+        else:
+            raise UsageError(f"cannot read {word!r}: settings are written KEY=VALUE. See: bnnrun train --help")
+    given = {match["key"]: match["value"] for match in settings}
+    arguments = Arguments(flags, [], given)
+    if given.pop("hydra.mode", "").upper() == "MULTIRUN":
+        flags.append("-m")
+    if not any(flag.startswith(("--config-dir", "-cd")) for flag in flags):
+        _check_choices(given)
+    for match in settings:
+        key, value = match["key"], match["value"]
+        if key in TEXT_KEYS and value != "null":
+            several = arguments.is_sweep and not Path(value).exists() and value[:1] not in ("'", '"')
+            value = ",".join(map(_quoted, value.split(",") if several else [value]))
+        arguments.overrides.append(f"{match['sign']}{key}={value}")
+    arguments.overrides.extend(_implied_by_recipe(given))
+    return arguments
+
+
+def _quoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _check_choices(given: dict[str, str]) -> None:
+    """Hydra would take a misspelt recipe in silence, because the group is optional."""
+    for group in (*GROUPS, "recipe"):
+        if group in given and "(" not in given[group]:
+            for name in given[group].split(","):
+                if name not in choices(group):
+                    raise UsageError(f"unknown {group} {name!r}. {suggest(name, choices(group))}")
+
+
+def _implied_by_recipe(given: dict[str, str]) -> list[str]:
+    """A recipe is called METHOD_MODEL_DATASET[_VARIANT], and naming it chooses those three."""
+    named = [name.split("_") for name in given.get("recipe", "").split(",") if name.count("_") >= 2]
+    implied = []
+    for position, group in enumerate(GROUPS):
+        values = {parts[position] for parts in named}
+        if len(values) > 1 and group not in given:
+            raise UsageError(f"these recipes are for different values of {group}. Sweep them one {group} at a time.")
+        if group not in given:
+            implied += [f"{group}={value}" for value in values]
+        elif group == "method" and values and values != set(given[group].split(",")):
+            raise UsageError(f"recipe={given['recipe']} is not for method={given[group]}. Leave one of them out.")
+    return implied

@@ -1,0 +1,16 @@
+"""`bnnrun resume`: go on with a run from its own config, even under changed source."""
+
+from argparse import Namespace
+
+from bnnrun.commands.train import print_outcome
+from bnnrun.runs.folder import find_run
+from bnnrun.runs.trained import read_config
+from bnnrun.training.job import run_job
+
+
+def run(options: Namespace) -> None:
+    folder = find_run(options.run)
+    config = read_config(folder).model_copy(update={"device": options.device})
+    if options.processes is not None:
+        config = config.with_trainer(processes=options.processes)
+    print_outcome(run_job(config, resume=folder))

@@ -1,0 +1,102 @@
+"""`bnnrun train`: Hydra composes each job's config, and bnnrun owns everything else."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from bnnrun.commands.overrides import Arguments, choices, read_arguments
+from bnnrun.console import show_messages, under_torchrun
+from bnnrun.errors import UsageError, first_line, suggest
+from bnnrun.reporting.text import metrics_table
+
+if TYPE_CHECKING:
+    from bnnrun.config import Config
+    from bnnrun.training.job import Outcome
+
+
+def run(words: list[str]) -> int:
+    arguments = read_arguments(words)
+    if not arguments.is_sweep:
+        run_hydra(_single_job, arguments)
+        return 0
+    if under_torchrun():
+        raise UsageError("-m cannot run under torchrun. Use trainer.processes=N to give each job several ranks.")
+    from bnnrun.commands.sweep import run_sweep
+
+    return run_sweep(arguments)
+
+
+def run_hydra(job: Callable[[DictConfig], Any], arguments: Arguments) -> None:
+    argv = ["bnnrun train", *arguments.overrides, *arguments.flags]
+    # Hydra reads sys.argv alone, and would turn every exception into its own exit status 1.
+    with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        try:
+            hydra.main("pkg://bnnrun_conf", "config", version_base="1.3")(job)()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise UsageError(_explain(error, arguments)) from None
+
+
+def job_settings(composed: DictConfig) -> tuple["Config", bool]:
+    """The checked config of the job that Hydra is running, and whether to start it over."""
+    from bnnrun.config import parse_config
+
+    show_messages()
+    try:
+        values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UsageError(f"{error.full_key}: {first_line(error)}") from None
+    values.pop("suggested")
+    reset = values.pop("reset", False)
+    if not isinstance(reset, bool):
+        raise UsageError(f"reset={reset}: the value should be true or false.")
+    recipe = HydraConfig.get().runtime.choices.get("recipe")
+    config = parse_config({"recipe": recipe if recipe in choices("recipe") and recipe != "none" else None} | values)
+    # A job that the scheduler starts again must go on, whatever its command line says.
+    restarts = (os.environ.get(name, "0") for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))
+    return config, reset and all(count == "0" for count in restarts)
+
+
+def print_outcome(outcome: "Outcome | None") -> None:
+    if outcome is None:
+        return
+    folder, result = outcome.folder, outcome.result
+    if outcome.was_complete:
+        print("This run is already complete; `bnnrun train` with reset=true starts it over.")
+    else:
+        print(f"Finished {result['steps']:,} steps in {result['train_seconds']:.1f} s.")
+    print(f"\n{metrics_table(result)}\n\nRun folder: {folder}\nNext:       bnnrun ood {folder.quoted}", flush=True)
+
+
+def _single_job(composed: DictConfig) -> None:
+    from bnnrun.training.job import run_job
+
+    print_outcome(run_job(*job_settings(composed)))
+
+
+def _explain(error: Exception, arguments: Arguments) -> str:
+    """Hydra's own advice for a misspelt key is to add a +, which would only hide the mistake."""
+    text = str(error)
+    if match := re.search(r"Could not override '([^']+)'", text):
+        key = match[1]
+        parent, _, leaf = key.rpartition(".")
+        groups = [word for word in arguments.overrides if re.fullmatch(r"(method|model|dataset)=[\w-]+", word)]
+        with hydra.initialize_config_module("bnnrun_conf", version_base="1.3"):
+            section = OmegaConf.select(hydra.compose("config", groups), parent)
+        known = [str(name) for name in section] if isinstance(section, DictConfig) else []
+        return f"unknown key {key}. {suggest(leaf, known) if known else 'See: bnnrun train --help'}"
+    if match := re.search(r"Ambiguous value for argument '(.*)'", text):
+        return f"{match[1]} lists several values. Add -m to run one job for each."
+    if match := re.search(r"Could not find 'hydra/launcher/(joblib|submitit)", text):
+        return f"that launcher is not installed: pip install hydra-{match[1]}-launcher"
+    if override := getattr(error, "override", None):
+        return f"cannot read {override}: {first_line(error)}"
+    return first_line(error)

@@ -1,0 +1,64 @@
+"""The typed config of a run. Default values live in conf/."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny
+
+from bnnrun.data.sources.base import DatasetOptions
+from bnnrun.errors import UsageError
+from bnnrun.methods.base import MethodOptions
+from bnnrun.models.base import ModelOptions
+from bnnrun.options import Count, FilePath, Positive, Section, Seed, parse, parse_plugin
+
+
+class TrainerOptions(Section):
+    epochs: Count | None
+    batch_size: Count | None
+    max_steps: Count | None
+    accumulate: Count
+    draws: Count
+    keep_best: bool
+    precision: Literal["fp32", "bf16"]
+    compile: bool
+    processes: Annotated[int, Field(ge=1, le=64)]
+    checkpoint_every: Count | None
+    checkpoint_minutes: Positive
+    log_every: Count
+    tensorboard: bool
+
+
+class LikelihoodOptions(Section):
+    noise: Literal["output", "residual"] | Positive
+    calibrate: bool
+
+
+class Config(Section):
+    method: SerializeAsAny[MethodOptions]
+    model: SerializeAsAny[ModelOptions]
+    dataset: SerializeAsAny[DatasetOptions]
+    likelihood: LikelihoodOptions
+    trainer: TrainerOptions
+    recipe: str | None
+    seed: Seed
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None
+    out: FilePath
+    device: str
+
+    def with_trainer(self, **changes: Any) -> "Config":
+        trainer = parse(TrainerOptions, self.trainer.model_dump() | changes, "trainer")
+        return self.model_copy(update={"trainer": trainer})
+
+
+def parse_config(values: dict[str, Any]) -> Config:
+    for key in ("method", "model", "dataset", "likelihood", "trainer"):
+        if not isinstance(values.get(key), dict):
+            raise UsageError(f"the config has no {key} section.")
+    method, model, dataset = values["method"], values["model"], values["dataset"]
+    sections = {
+        "method": parse_plugin("bnnrun.methods", method.get("name"), method, "method"),
+        "model": parse_plugin("bnnrun.models", model.get("name"), model, "model"),
+        "dataset": parse_plugin("bnnrun.data.sources", dataset.get("kind"), dataset, "dataset"),
+        "likelihood": parse(LikelihoodOptions, values["likelihood"], "likelihood"),
+        "trainer": parse(TrainerOptions, values["trainer"], "trainer"),
+    }
+    return parse(Config, values | sections)

@@ -1,0 +1,88 @@
+"""Messages and progress bars on standard error. INFO is shown and logged; DEBUG goes to train.log alone."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+if TYPE_CHECKING:
+    from bnnrun.evaluation.predictor import Predictor
+
+log = logging.getLogger("bnnrun")
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(record.getMessage(), file=sys.stderr)
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the checkpoint that it stops, and not for each line."""
+
+
+_CONSOLE = _AboveBars(logging.INFO)
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def is_leader() -> bool:
+    return not under_torchrun() or os.environ["RANK"] == "0"
+
+
+def show_messages() -> None:
+    log.setLevel(logging.DEBUG if is_leader() else logging.ERROR)
+    log.propagate = False
+    log.disabled = False
+    log.addHandler(_CONSOLE)
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    if path.is_symlink():  # never write through a link that was left in the folder
+        path.unlink()
+    handler = _LogFile(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+def progress_bar(
+    label: str, total: int | None, unit: str, initial: int = 0, show: bool = True, delay: float = 0
+) -> tqdm:
+    """In a cluster's log file the bar is written twice a minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        initial=initial,
+        disable=not show,
+        mininterval=interval,
+        maxinterval=max(interval, 10),
+        delay=delay,
+        dynamic_ncols=True,
+    )
+
+
+@contextmanager
+def evaluation_bar(predictor: "Predictor", examples: int | None) -> Iterator[None]:
+    previous = predictor.on_progress
+    with progress_bar("predict", examples, "example", show=predictor.ranks.leads, delay=2) as bar:
+        predictor.on_progress = bar.update
+        try:
+            yield
+        finally:
+            predictor.on_progress = previous

@@ -1,0 +1,133 @@
+"""Preprocessing, as plain values that are fitted on training rows and stored with the run."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bnnrun.options import Section
+
+
+class ImageInputs(Section):
+    """Raw images are height × width × channels. `mean` and `std` are per channel, with black 0 and white 1."""
+
+    kind: Literal["images"] = "images"
+    height: int
+    width: int
+    black: float
+    white: float
+    mean: list[float]
+    std: list[float]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.mean), self.height, self.width)
+
+    def preprocessor(self) -> nn.Module:
+        return _Normalize(self)
+
+
+class RowInputs(Section):
+    """A feature is a number, or the code of one of `categories` values (0 categories for a number).
+
+    `flag_missing` lists the numbers that had gaps in training: each gets an extra input that marks them.
+    """
+
+    kind: Literal["rows"] = "rows"
+    mean: list[float]
+    std: list[float]
+    categories: list[int]
+    flag_missing: list[int]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (sum(max(count, 1) for count in self.categories) + len(self.flag_missing),)
+
+    def standardize(self, rows: np.ndarray) -> Tensor:
+        """Done before rounding to float32, which would lose the digits that vary in a large number."""
+        out = np.empty(rows.shape, np.float32)
+        for start in range(0, len(rows), 16_384):
+            block = slice(start, start + 16_384)
+            # Absurd values are held where a network's output is still finite; they stay far from the data.
+            out[block] = ((rows[block] - np.array(self.mean)) / np.array(self.std)).clip(-1e12, 1e12)
+        return torch.from_numpy(out)
+
+    def preprocessor(self) -> nn.Module:
+        return _Expand(self)
+
+
+class Target(Section):
+    classes: list[str] | None
+    name: str = "y"
+    mean: float = 0.0
+    std: float = 1.0
+
+    @property
+    def task(self) -> str:
+        return "regression" if self.classes is None else "classification"
+
+
+class Schema(Section):
+    inputs: ImageInputs | RowInputs
+    target: Target
+
+
+class _Normalize(nn.Module):
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, inputs: ImageInputs) -> None:
+        super().__init__()
+        # One value for each number in a row of pixels: broadcasting over three channels is several times slower.
+        mean, std = torch.tensor(inputs.mean).repeat(inputs.width), torch.tensor(inputs.std).repeat(inputs.width)
+        scale = 1 / ((inputs.white - inputs.black) * std)
+        self.register_buffer("scale", scale)
+        self.register_buffer("shift", -inputs.black * scale - mean / std)
+
+    def forward(self, images: Tensor) -> Tensor:
+        normalized = torch.addcmul(self.shift, images.flatten(2).float(), self.scale)
+        return normalized.view(images.shape).permute(0, 3, 1, 2)
+
+
+class _Expand(nn.Module):
+    """One-hot codes and gap markers are made a batch at a time, so that the stored data stays narrow."""
+
+    numbers: Tensor
+    flagged: Tensor
+    source: Tensor
+    code: Tensor
+
+    def __init__(self, inputs: RowInputs) -> None:
+        super().__init__()
+        counts = inputs.categories
+        self.only_numbers = not any(counts) and not inputs.flag_missing
+        indices = {
+            "numbers": [i for i, count in enumerate(counts) if count == 0],
+            "flagged": inputs.flag_missing,
+            "source": [i for i, count in enumerate(counts) for _ in range(count)],
+            "code": [code for count in counts for code in range(count)],
+        }
+        for name, values in indices.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.long))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.only_numbers:
+            return rows.nan_to_num()
+        parts = [rows[:, self.numbers].nan_to_num(), rows[:, self.flagged].isnan(), rows[:, self.source] == self.code]
+        return torch.cat(parts, dim=1)
+
+
+def conform_images(images: Tensor, source: tuple[float, float], inputs: ImageInputs) -> Tensor:
+    """Bring raw images whose black and white are `source` to the size, channels and range of `inputs`."""
+    channels, height, width = inputs.shape
+    if images.shape[1:] == (height, width, channels) and source == (inputs.black, inputs.white):
+        return images
+    x = (images.permute(0, 3, 1, 2).float() - source[0]) / (source[1] - source[0])
+    if x.shape[1] != channels:
+        luma = x.new_tensor([0.299, 0.587, 0.114] if x.shape[1] == 3 else [1 / x.shape[1]] * x.shape[1])
+        x = (x * luma[:, None, None]).sum(1, keepdim=True).expand(-1, channels, -1, -1)
+    if x.shape[2:] != (height, width):
+        x = F.interpolate(x, (height, width), mode="bilinear", antialias=True)
+    return (inputs.black + x * (inputs.white - inputs.black)).permute(0, 2, 3, 1).contiguous()

@@ -1,0 +1,76 @@
+"""The datasets that torchvision downloads and reads."""
+
+import socket
+import tarfile
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from bnnrun.data.schema import Schema
+from bnnrun.data.sources.base import ImageDatasetOptions
+from bnnrun.data.splits import Data, Split, fingerprint
+from bnnrun.errors import UsageError, first_line
+
+IDX_FILES = "raw/{train,t10k}-{images-idx3,labels-idx1}-ubyte"
+# torchvision's class for each name, and where under the data folder it looks.
+DATASETS = {
+    "cifar10": ("CIFAR10", "cifar-10-batches-py/"),
+    "cifar100": ("CIFAR100", "cifar-100-python/"),
+    "mnist": ("MNIST", f"MNIST/{IDX_FILES}"),
+    "fashion-mnist": ("FashionMNIST", f"FashionMNIST/{IDX_FILES}"),
+    "svhn": ("SVHN", "{train,test}_32x32.mat"),
+}
+SILENT_SECONDS = 5
+
+
+class Options(ImageDatasetOptions):
+    name: Literal["cifar10", "cifar100", "mnist", "fashion-mnist", "svhn"]
+
+    def load(self, schema: Schema | None = None) -> Data:
+        pool, classes = read_part(self.name, self.data_folder(), train=True)
+        held_out, _ = read_part(self.name, self.data_folder(), train=False)
+        train, val, test = self.divide(pool, held_out)
+        content = fingerprint(pool.source, pool.y, held_out.source, held_out.y)
+        return Data(train, val, test, schema or self.fit_schema(train, classes), content)
+
+
+def read_part(name: str, folder: Path, train: bool) -> tuple[Split, list[str]]:
+    dataset = _open(name, folder, train)
+    images = np.asarray(dataset.data)
+    if name == "svhn":
+        images, labels, classes = images.transpose(0, 2, 3, 1), dataset.labels, [str(digit) for digit in range(10)]
+    else:
+        labels, classes = dataset.targets, list(dataset.classes)
+    x = torch.from_numpy(np.ascontiguousarray(images if images.ndim == 4 else images[..., None]))
+    return Split.whole(x, torch.as_tensor(labels).long()), classes
+
+
+def _open(name: str, folder: Path, train: bool) -> Any:
+    import torchvision
+
+    class_name, files = DATASETS[name]
+    reader = getattr(torchvision.datasets, class_name)
+    part = {"split": "train" if train else "test"} if name == "svhn" else {"train": train}
+    unreadable = (OSError, RuntimeError, HTTPException, EOFError, ValueError, AssertionError, tarfile.TarError)
+    try:
+        # Files that are already there may be in a read-only folder, where no lock can be made.
+        return reader(folder, **part)
+    except unreadable:
+        pass
+    previous_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(SILENT_SECONDS)  # torchvision sets none, and would wait for minutes
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{name}.lock"):
+            return reader(folder, **part, download=True)
+    except unreadable as error:
+        raise UsageError(
+            f"{name} could not be read or downloaded ({first_line(error).rstrip(':')}).\n"
+            f"Put its files at {folder}/{files}, or point BNNRUN_DATA at them. dataset=digits needs no download."
+        ) from None
+    finally:
+        socket.setdefaulttimeout(previous_timeout)

@@ -1,0 +1,1 @@
+"""The one prediction path, and what is measured with it."""

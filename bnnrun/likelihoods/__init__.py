@@ -1,0 +1,1 @@
+"""Everything that differs between predicting classes and predicting numbers."""

@@ -1,0 +1,134 @@
+"""What a method gives the trainer and evaluation, and the optimizer that the gradient methods share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from bnnrun.devices import seed_device, stream_seed
+from bnnrun.likelihoods.base import Likelihood
+from bnnrun.options import NonNegative, Positive, Section
+
+
+@dataclass(frozen=True)
+class Problem:
+    new_network: Callable[[], nn.Module]
+    likelihood: Likelihood
+    train_size: int
+
+
+class Clock(NamedTuple):
+    step: int
+    progress: float  # the share of the run's steps that is done
+    batch_size: int  # of this step, over all ranks
+
+
+class Loss(NamedTuple):
+    objective: Tensor
+    nll: Tensor
+
+
+class MethodOptions(Section):
+    name: str
+
+    @abstractmethod
+    def build(self, problem: Problem) -> "Method[Any]": ...
+
+
+class GradientOptions(MethodOptions):
+    optimizer: Literal["sgd", "adam"]
+    lr: Positive
+    weight_decay: NonNegative
+    schedule: Literal["decay", "constant"]
+    clip: Positive | None
+
+
+Own = TypeVar("Own", bound=MethodOptions)
+OwnGradient = TypeVar("OwnGradient", bound=GradientOptions)
+
+
+class Method(nn.Module, ABC, Generic[Own]):
+    """A module whose forward is its loss and whose state dict is its posterior."""
+
+    components = 1  # `-n` counts draws per component
+    random_draws = True  # false where a component always gives the same output
+    passes = 1  # forward and backward passes a step; their gradients are averaged
+
+    def __init__(self, options: Own, problem: Problem) -> None:
+        super().__init__()
+        self.options = options
+        self.likelihood = problem.likelihood
+        self.train_size = problem.train_size
+
+    @abstractmethod
+    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
+        """The loss per example. `serial` numbers the examples through the whole run, across batches and ranks."""
+
+    @abstractmethod
+    def new_optimizer(self) -> Optimizer: ...
+
+    def begin_step(self, clock: Clock) -> None:
+        """Move any schedule that the loss depends on."""
+
+    def loss_scale(self, clock: Clock) -> float:
+        return 1.0
+
+    @abstractmethod
+    def update(self, optimizer: Any, clock: Clock) -> None:
+        """Apply the step's gradients with the optimizer from `new_optimizer`."""
+
+    @abstractmethod
+    def draw(self, x: Tensor, index: int) -> Tensor:
+        """The outputs of one network from the posterior, the same network for every row. Randomness is seeded."""
+
+    def draws(self, x: Tensor, indices: range) -> Tensor:
+        """Draws × examples × outputs. An index always names the same network, so batching changes no prediction."""
+        outputs = []
+        for index in indices:
+            seed_device(x.device, stream_seed("draw", index=index))
+            outputs.append(self.draw(x, index))
+        return torch.stack(outputs)
+
+    def diagnostics(self, optimizer: Any, steps: int) -> dict[str, float]:
+        """Figures for history.csv, asked for after each epoch of `steps` steps."""
+        return {}
+
+    def uncovered(self) -> list[str]:
+        """The layers that this method has to leave deterministic."""
+        return []
+
+
+class GradientMethod(Method[OwnGradient]):
+    """Trained by SGD with Nesterov momentum, or by AdamW. The schedule moves the first parameter group alone."""
+
+    def parameter_groups(self) -> Iterable[dict[str, Any]]:
+        return [{"params": list(self.parameters())}]
+
+    def new_optimizer(self) -> Optimizer:
+        settings: dict[str, Any] = {"lr": self.options.lr, "weight_decay": self.options.weight_decay}
+        settings["fused"] = next(self.parameters()).device.type in ("cpu", "cuda")
+        if self.options.optimizer == "adam":
+            return torch.optim.AdamW(self.parameter_groups(), **settings)
+        return torch.optim.SGD(self.parameter_groups(), momentum=0.9, nesterov=True, **settings)
+
+    def update(self, optimizer: Optimizer, clock: Clock) -> None:
+        if self.options.schedule == "decay":
+            optimizer.param_groups[0]["lr"] = self.options.lr * rate_factor(clock.progress)
+        if self.options.clip is not None:
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            nn.utils.clip_grad_norm_(parameters, self.options.clip)
+        optimizer.step()
+
+
+def rate_factor(progress: float) -> float:
+    """Flat until half of the run, down to 1% at nine tenths, then flat."""
+    return 1 - 0.99 * min(max((progress - 0.5) / 0.4, 0), 1)
+
+
+def kl_weight(progress: float) -> float:
+    """From 0 to 1 over the first two thirds of the run."""
+    return min(1.5 * progress, 1)

@@ -1,0 +1,86 @@
+"""Bayesian Gradient Descent: online variational Bayes, with no KL term (Zeno et al.; arXiv 1803.10123)."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from bnnrun.errors import UsageError
+from bnnrun.methods.base import Clock, Loss, Method, MethodOptions, Problem
+from bnnrun.nn.bgd import BGD
+from bnnrun.nn.mean_field import Estimator, MeanField
+from bnnrun.options import Count, Positive
+
+# Draws share a pass while their weights, together, stay under this many numbers.
+MOST_BATCHED_WEIGHTS = 20_000_000
+
+
+class Options(MethodOptions):
+    estimator: Estimator
+    samples: Annotated[int, Field(ge=1, le=1024)]
+    paired: bool
+    sigma0: Positive
+    eta: Positive
+    decay_rate: Annotated[float, Field(gt=0, le=1)]
+    decay_steps: Count
+    guard: Positive | None
+    init: Literal["model", "published"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _samples_follow_estimator(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("samples") is None:
+            return values | {"samples": 1 if values.get("estimator") == "local" else 10}
+        return values
+
+    def build(self, problem: Problem) -> "BayesianGradientDescent":
+        return BayesianGradientDescent(self, problem)
+
+
+class BayesianGradientDescent(Method[Options]):
+    def __init__(self, options: Options, problem: Problem) -> None:
+        super().__init__(options, problem)
+        network = problem.new_network()
+        if options.init == "published":
+            _published_init(network)
+        self.posterior = MeanField(network, options.sigma0, options.estimator)
+        self.weight_count = sum(mean.numel() for mean in self.posterior.means)
+        batched = self.posterior.can_batch_draws() and options.samples * self.weight_count <= MOST_BATCHED_WEIGHTS
+        self.copies, self.passes = (options.samples, 1) if batched else (1, options.samples)
+
+    def new_optimizer(self) -> BGD:
+        return BGD(self.posterior.pairs(), batch_size=1, eta=self.options.eta, guard=self.options.guard)
+
+    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
+        nll = self.likelihood.nll(self.posterior(x, self.copies, self.options.paired), y.repeat(self.copies))
+        return Loss(nll, nll)
+
+    def loss_scale(self, clock: Clock) -> float:
+        """Each example is evidence of its own, so the loss is the sum over the global batch."""
+        return clock.batch_size
+
+    def update(self, optimizer: BGD, clock: Clock) -> None:
+        decay = self.options.decay_rate ** (clock.step / self.options.decay_steps)
+        optimizer.param_groups[0]["lr"] = self.options.eta * decay
+        optimizer.batch_size = clock.batch_size
+        optimizer.step()
+
+    def draw(self, x: Tensor, index: int) -> Tensor:
+        return self.posterior(x)
+
+    def diagnostics(self, optimizer: BGD, steps: int) -> dict[str, float]:
+        guard_rate = optimizer.guarded_steps.item() / steps
+        optimizer.guarded_steps.zero_()
+        sigma_sum = sum(sigma.sum().item() for sigma in self.posterior.sigmas())
+        return {"sigma_mean": sigma_sum / self.weight_count, "guard_rate": guard_rate}
+
+
+def _published_init(network: nn.Module) -> None:
+    """The x³ example's start: N(0, 2 / (fan_in + 1 + n)), n being the next layer's width, or the last one's own."""
+    layers = [module for module in network.modules() if isinstance(module, nn.Linear)]
+    if sum(len(list(layer.parameters())) for layer in layers) != len(list(network.parameters())):
+        raise UsageError("method.init=published is for fully connected networks. Use method.init=model.")
+    for layer, following in zip(layers, layers[1:] + layers[-1:], strict=True):
+        for parameter in layer.parameters():
+            nn.init.normal_(parameter, std=math.sqrt(2 / (layer.in_features + 1 + following.out_features)))

@@ -1,0 +1,39 @@
+"""What every model gives: a plain network, built from an input shape and an output count."""
+
+from abc import abstractmethod
+
+import torch
+from torch import nn
+
+from bnnrun.errors import UsageError
+from bnnrun.options import Fraction, Section
+
+Shape = tuple[int, ...]
+SMALLEST_IMAGE = 8
+
+
+class ModelOptions(Section):
+    name: str
+    dropout: Fraction
+
+    @abstractmethod
+    def build(self, input_shape: Shape, outputs: int) -> nn.Module:
+        """`input_shape` is (features,) or (channels, height, width)."""
+
+
+class ImageModelOptions(ModelOptions):
+    @abstractmethod
+    def layers(self, channels: int, outputs: int) -> list[nn.Module]: ...
+
+    def build(self, input_shape: Shape, outputs: int) -> nn.Module:
+        if len(input_shape) != 3:
+            raise UsageError(f"model={self.name} needs images, and this dataset has rows of numbers. Use model=mlp.")
+        if min(input_shape[1:]) < SMALLEST_IMAGE:
+            raise UsageError(f"model={self.name} needs images of 8 × 8 pixels or more. Use model=mlp.")
+        network = nn.Sequential(*self.layers(input_shape[0], outputs))
+        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def dropout_layer(rate: float) -> nn.Module:
+    """Identity at rate 0, so that parameter names do not depend on the rate."""
+    return nn.Dropout(rate) if rate else nn.Identity()

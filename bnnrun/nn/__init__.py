@@ -1,0 +1,1 @@
+"""Stochastic layers and the BGD optimizer, usable without the runner."""

@@ -1,0 +1,67 @@
+"""The Bayesian Gradient Descent update (Zeno, Golan, Hoffer, Soudry; arXiv 1803.10123)."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+# The guard lets σ change by a factor of at most 1.62 in one step.
+LARGEST_H = 0.5
+
+
+class BGD(torch.optim.Optimizer):
+    """Updates (μ, σ) pairs from the gradient of a negative log-likelihood that is summed over the batch.
+
+    With θ = μ + σε in the graph, a = ∂L/∂μ and c = ∂L/∂σ. With h = σc / 2:
+
+        μ ← μ − η·σ²·a        σ ← σ·(sqrt(1 + h²) − h)
+
+    The guard shortens μ's step where ‖Δμ/σ‖₂ would pass `guard`·sqrt(`batch_size`), and bounds h. ½‖Δμ/σ‖² is the
+    KL by which the step moves the posterior, so the limit is in nats per example and does not depend on the size
+    of the network. `guard=None` gives the published update.
+    """
+
+    def __init__(
+        self, pairs: Iterable[tuple[Tensor, Tensor]], *, batch_size: int, eta: float = 1.0, guard: float | None = 2.0
+    ) -> None:
+        means, sigmas = zip(*pairs, strict=True)
+        # η is stored as "lr" so that torch's schedulers can move it.
+        super().__init__([{"params": means}, {"params": sigmas}], {"lr": eta})
+        self.guard = guard
+        self.batch_size = batch_size
+        self.state[means[0]]["guarded_steps"] = means[0].new_zeros(())
+
+    @property
+    def guarded_steps(self) -> Tensor:
+        """How many steps the guard has changed. It stays on the device, so that counting makes nobody wait."""
+        return self.state[self.param_groups[0]["params"][0]]["guarded_steps"]
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        pairs = zip(self.param_groups[0]["params"], self.param_groups[1]["params"], strict=True)
+        used = [(mean, sigma) for mean, sigma in pairs if mean.grad is not None and sigma.grad is not None]
+        if not used:
+            return
+        means, sigmas = [mean for mean, _ in used], [sigma for _, sigma in used]
+        eta = self.param_groups[0]["lr"]
+        moves = torch._foreach_mul(sigmas, [mean.grad for mean in means])
+        two_h = torch._foreach_mul(sigmas, [sigma.grad for sigma in sigmas])
+        if self.guard is None:
+            # sqrt(1 + h²) − h cancels to nothing for a large h; this form of it does not.
+            factors = [value.mul_(-0.5).asinh_().exp_() for value in two_h]
+        else:
+            length = eta * torch.linalg.vector_norm(torch.stack(torch._foreach_norm(moves)))
+            shortening = (self.guard * math.sqrt(self.batch_size) / length).clamp(max=1)
+            largest = torch.stack([extreme for value in two_h for extreme in value.aminmax()]).abs().max()
+            self.guarded_steps.add_((shortening < 1) | (largest > 2 * LARGEST_H))
+            torch._foreach_mul_(moves, shortening)
+            torch._foreach_clamp_min_(two_h, -2 * LARGEST_H)
+            torch._foreach_clamp_max_(two_h, 2 * LARGEST_H)
+            factors = list(torch._foreach_mul(two_h, two_h))
+            torch._foreach_add_(factors, 4)
+            torch._foreach_sqrt_(factors)
+            torch._foreach_sub_(factors, two_h)
+            torch._foreach_mul_(factors, 0.5)
+        torch._foreach_addcmul_(means, sigmas, moves, value=-eta)
+        torch._foreach_mul_(sigmas, factors)

@@ -1,0 +1,1 @@
+"""Plots, printed summaries and the comparison report."""

@@ -1,0 +1,43 @@
+"""The look that all plots share."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from bnnrun.runs.files import replacing
+
+STYLE: Any = {
+    "text.parse_math": False,  # a user's $ stays a dollar sign
+    "axes.formatter.use_mathtext": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "font.size": 10,
+}
+
+
+@contextmanager
+def panels(target: Path | IO[bytes], count: int = 1, size: tuple[float, float] = (4.4, 3.6)) -> Iterator[list[Any]]:
+    """`count` axes side by side, each of `size` inches, saved as a PNG on leaving."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(size[0] * count, size[1]), dpi=120, layout="constrained")
+        yield list(figure.subplots(1, count, squeeze=False)[0])
+        if isinstance(target, Path):
+            with replacing(target) as file:
+                figure.savefig(file, format="png")
+        else:
+            figure.savefig(target, format="png")
+
+
+def axis_label(key: str) -> str:
+    names = {"nll": "NLL", "rmse": "RMSE", "ece": "ECE", "kl": "KL", "sigma_mean": "mean σ"}
+    return names.get(key, key.replace("_", " "))

@@ -1,0 +1,46 @@
+"""The plots in a run's ood/ folder."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_curve
+
+from bnnrun.reporting.figures import axis_label, panels
+
+SWEEP_NAMES = {"gaussian": "Gaussian noise", "salt_pepper": "salt and pepper"}
+
+
+def plot_sweep(path: Path, table: pd.DataFrame, unit: str) -> None:
+    level, across = table["level"], f"{SWEEP_NAMES[path.stem]}, level p"
+    with panels(path, 3, (3.9, 3.4)) as (uncertainty, quality, nll):
+        for kind in ("total", "aleatoric", "epistemic"):
+            mean, std = table[f"{kind}_mean"], table[f"{kind}_std"]
+            uncertainty.plot(level, mean, "o-", markersize=3, label=kind)
+            uncertainty.fill_between(level, (mean - std).clip(lower=0), mean + std, alpha=0.12)
+        uncertainty.set(xlabel=across, ylabel=f"{unit}, mean ± std")
+        uncertainty.legend()
+        for axis, key in ((quality, "accuracy" if "accuracy" in table else "rmse"), (nll, "nll")):
+            axis.plot(level, table[key], "o-", markersize=3)
+            axis.set(xlabel=across, ylabel=axis_label(key))
+
+
+def plot_detection(
+    path: Path, name: str, known: dict[str, np.ndarray], foreign: dict[str, np.ndarray], unit: str
+) -> None:
+    with panels(path, 2) as (histogram, roc):
+        both = np.concatenate([known["total"], foreign["total"]])
+        edges = np.histogram_bin_edges(both, 40, range=(0, max(np.quantile(both, 0.99), 1e-12)))
+        artists = []
+        for scores in (known["total"], foreign["total"]):
+            shares = np.histogram(scores.clip(max=edges[-1]), edges)[0] / len(scores)
+            artists.append(histogram.stairs(shares, edges, fill=True, alpha=0.55))
+        histogram.set(xlabel=f"total {unit}", ylabel="share of inputs")
+        histogram.legend(artists, ["test set", name[:40]])
+        for score in known:
+            is_foreign = np.repeat([False, True], [len(known[score]), len(foreign[score])])
+            false_alarms, caught, _ = roc_curve(is_foreign, np.concatenate([known[score], foreign[score]]))
+            roc.plot(false_alarms, caught, label=score)
+        roc.plot([0, 1], [0, 1], "--", color="grey")
+        roc.set(xlabel="test inputs flagged", ylabel="foreign inputs flagged")
+        roc.legend(loc="lower right")

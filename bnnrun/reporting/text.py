@@ -1,0 +1,32 @@
+"""Tables for the terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+def number(value: Any) -> str:
+    if value is None:
+        return "-"
+    if not isinstance(value, float):
+        return str(value)
+    if abs(value) >= 1000:
+        return f"{value:.6g}"
+    return f"{value:.4f}" if abs(value) >= 0.001 or value == 0 else f"{value:.2e}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: int = 1) -> str:
+    cells = [list(header), *([number(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligned = [
+        [cell.ljust(width) if i < text_columns else cell.rjust(width) for i, (cell, width) in enumerate(line)]
+        for line in (zip(row, widths, strict=True) for row in cells)
+    ]
+    return "\n".join(("  " + "  ".join(row)).rstrip() for row in aligned)
+
+
+def metrics_table(result: dict[str, Any]) -> str:
+    titles = {"test": "test", "test_uncalibrated": "uncalibrated", "val": "validation"}
+    present = [key for key in titles if key in result]
+    rows = [[metric, *(result[key].get(metric) for key in present)] for metric in result["test"]]
+    draws = f"{result['draws']} draw{'s' * (result['draws'] != 1)}"
+    return table([draws, *(titles[key] for key in present)], rows)

@@ -1,0 +1,58 @@
+"""What makes two runs the same experiment."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+# These say where and how a run is carried out, or how much it logs, and not what it computes.
+INCIDENTAL = {
+    "format",
+    "name",
+    "out",
+    "device",
+    "dataset.root",
+    "trainer.processes",
+    "trainer.checkpoint_every",
+    "trainer.checkpoint_minutes",
+    "trainer.log_every",
+    "trainer.tensorboard",
+}
+FINGERPRINTS = {
+    "fingerprints.data": "the data",
+    "fingerprints.split": "the split",
+    "fingerprints.source": "bnnrun's source",
+}
+
+
+@cache
+def source_fingerprint() -> str:
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    for name in sorted(path.relative_to(package).as_posix() for path in package.rglob("*.py")):
+        digest.update((package / name).read_text(encoding="utf-8").encode())
+    return digest.hexdigest()
+
+
+def defining(stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The part of a config.json that defines the experiment, under dotted keys."""
+    flat = {}
+    for key, value in stored.items():
+        if isinstance(value, dict):
+            flat.update(defining(value, f"{prefix}{key}."))
+        elif f"{prefix}{key}" not in INCIDENTAL:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def default_name(stored: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(defining(stored), sort_keys=True).encode()).hexdigest()
+    names = "-".join(stored[section]["name"] for section in ("method", "model", "dataset"))
+    return f"{names}-seed{stored['seed']}-{digest[:8]}"
+
+
+def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
+    old, new = defining(there), defining(here)
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    return [FINGERPRINTS.get(key, f"{key} ({old.get(key)} there, {new.get(key)} here)") for key in changed]

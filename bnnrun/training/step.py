@@ -1,0 +1,76 @@
+"""One optimisation step over a global batch. Nothing here reads a value back from the device."""
+
+from contextlib import nullcontext
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from bnnrun.config import Config
+from bnnrun.devices import seed_device, stream_seed
+from bnnrun.methods.base import Clock, Method
+from bnnrun.ranks import Ranks
+from bnnrun.training.batchnorm import batch_norms, synchronize_batch_norms
+from bnnrun.training.course import Batch
+
+
+class Stepper:
+    def __init__(self, config: Config, method: Method[Any], device: torch.device, ranks: Ranks) -> None:
+        self.seed, self.options = config.seed, config.trainer
+        self.method, self.device, self.ranks = method, device, ranks
+        self.loss: Any = method
+        self.no_sync: Any = nullcontext
+        if ranks.count > 1:
+            synchronize_batch_norms(method, device)
+            self.loss = DistributedDataParallel(method, device_ids=[device] if device.type == "cuda" else None)
+            self.no_sync = self.loss.no_sync
+        if self.options.compile:
+            self.loss = torch.compile(self.loss, dynamic=False)
+        self.optimizer = method.new_optimizer()
+        self.tracking = [norm for norm in batch_norms(method) if norm.track_running_stats]
+
+    def __call__(self, batch: Batch, step: int, steps: int) -> Tensor:
+        """Returns the NLL summed over the global batch."""
+        size, ranks = len(batch.y), self.ranks
+        clock = Clock(step, step / steps, size)
+        seed_device(self.device, stream_seed(self.seed, "noise", index=step * ranks.count + ranks.rank))
+        self.method.begin_step(clock)
+        work = self._shards(size) * self.method.passes
+        nll = torch.zeros((), device=self.device)
+        for index, (rows, examples) in enumerate(work):
+            if index == 1:
+                self._track_statistics(False)  # BatchNorm's running statistics move once a step
+            weight = examples / self.method.passes
+            with nullcontext() if index == len(work) - 1 else self.no_sync():
+                with self._precision():
+                    loss = self.loss(batch.x[rows], batch.y[rows], batch.serial[rows])
+                # DistributedDataParallel averages the ranks' gradients, and their sum is wanted.
+                (loss.objective * (weight / size * ranks.count * self.method.loss_scale(clock))).backward()
+            nll.add_(loss.nll.detach(), alpha=weight)
+        if len(work) > 1:
+            self._track_statistics(True)
+        self.method.update(self.optimizer, clock)
+        self.optimizer.zero_grad()
+        return ranks.sum(nll)
+
+    def _shards(self, size: int) -> list[tuple[slice, float]]:
+        """This rank's rows of each accumulation chunk, and how many examples they stand for."""
+        chunks = max(min(self.options.accumulate, size // 2), 1)
+        shards: list[tuple[slice, float]] = []
+        for start, end in pairwise(size * chunk // chunks for chunk in range(chunks + 1)):
+            if end - start < self.ranks.count:
+                # Too few rows to go round. Every rank takes them all, so that no network meets an empty batch.
+                shards.append((slice(start, end), (end - start) / self.ranks.count))
+            else:
+                own = self.ranks.share(end - start)
+                shards.append((slice(start + own.start, start + own.stop), own.stop - own.start))
+        return shards
+
+    def _precision(self) -> Any:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.options.precision == "bf16" else nullcontext()
+
+    def _track_statistics(self, on: bool) -> None:
+        for norm in self.tracking:
+            norm.track_running_stats = on

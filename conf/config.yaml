@@ -1,0 +1,66 @@
+# Later entries win, and the command line wins over all of them.
+defaults:
+  - _self_
+  - dataset: x3-regression
+  - model: mlp
+  - method: bgd
+  - optional pairing: ${method}_${model}
+  - optional recipe: ${method}_${model}_${dataset}
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+name: null  # METHOD-MODEL-DATASET-seedN-HASH
+out: experiments
+reset: false
+device: auto
+
+dataset:
+  root: null  # $BNNRUN_DATA, else the user's cache folder
+  seed: 0
+  val_fraction: 0.1
+  limit: null
+
+model:
+  dropout: 0.0
+
+likelihood:
+  noise: output
+  calibrate: true
+
+trainer:
+  epochs: null  # null follows the size of the data
+  batch_size: null
+  max_steps: null
+  accumulate: 1
+  draws: 64
+  keep_best: false
+  precision: fp32
+  compile: false
+  processes: 1
+  checkpoint_every: null  # epochs; null is every epoch, unless that would cost over 5% of the run
+  checkpoint_minutes: 3.0
+  log_every: 100
+  tensorboard: false
+
+hydra:
+  run:
+    dir: .
+  output_subdir: null
+  job:
+    name: bnnrun
+    chdir: false
+  help:
+    app_name: bnnrun train
+    template: |
+      usage: bnnrun train [KEY=VALUE ...] [-m] [--cfg job --resolve]
+
+      Train one run, or with -m one for each combination of comma-separated values.
+      The same command again resumes an unfinished run.
+
+      == Groups: choose with GROUP=NAME. Pairings are applied by themselves. ==
+
+      $APP_CONFIG_GROUPS
+      == Settings: change with KEY=VALUE, such as trainer.epochs=5 ==
+
+      $CONFIG

@@ -1,0 +1,5 @@
+kind: vision
+name: mnist
+augment: false
+mean: null  # measured on the training split
+std: null

@@ -1,0 +1,11 @@
+name: ibnn
+components: 4
+samples: 1
+prior_std: 0.3
+spread: 0.5
+variational_lr_per_component: 0.2
+optimizer: ${suggested.optimizer}
+lr: ${suggested.lr}
+weight_decay: ${suggested.weight_decay}
+schedule: decay
+clip: 5.0

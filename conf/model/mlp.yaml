@@ -1,0 +1,12 @@
+# @package _global_
+model:
+  name: mlp
+  hidden: 100
+  layers: 2
+# What suits this network. A method's file takes from here what it needs.
+suggested:
+  optimizer: adam
+  lr: 0.003
+  weight_decay: 0.01
+  plain_dropout: 0.0
+  dropout: 0.05

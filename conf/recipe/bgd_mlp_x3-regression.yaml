@@ -1,0 +1,10 @@
+# @package _global_
+method:
+  estimator: weights
+  sigma0: 0.2
+model:
+  layers: 1
+trainer:
+  epochs: 40
+  batch_size: 1
+  draws: 256

@@ -1,0 +1,20 @@
+# @package _global_
+# The settings of arXiv 1803.10123 on a different network: the authors' VGG is narrower than this one.
+method:
+  estimator: weights
+  samples: 10
+  paired: false
+  sigma0: 0.011
+  eta: 8.0
+  guard: null
+model:
+  batch_norm: true
+dataset:
+  val_fraction: 0.0
+  augment: true
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+trainer:
+  epochs: 400
+  batch_size: 128
+  keep_best: false

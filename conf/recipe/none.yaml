@@ -1,0 +1,1 @@
+# No tuned settings: the method, the model and the dataset keep their own defaults.
