@@ -14,6 +14,7 @@ EXAMPLES = """examples:
   bnnrun train method=ibnn model=vgg16     the published CIFAR-10 recipe
   bnnrun test -n 5                         the latest run, 5 draws a component
   bnnrun ood --against svhn
+  bnnrun train -m method=bgd,ibnn,sgd dataset=digits seed=1,2,3 && bnnrun report
 
 `bnnrun COMMAND --help` lists a command's options."""
 
@@ -65,6 +66,9 @@ def build_parser() -> Parser:
     ood.add_argument(
         "--against", nargs="+", action="extend", default=[], metavar="DATASET_OR_PATH", help="foreign data"
     )
+    report = add("report", "compare runs: a table, CSV, LaTeX and an HTML page")
+    report.add_argument("paths", nargs="*", metavar="PATH", help="folders to search (default: experiments)")
+    report.add_argument("-o", "--output", metavar="DIR", help="where to write (default: experiments/report)")
     return parser
 
 

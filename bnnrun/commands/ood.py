@@ -32,7 +32,7 @@ def run(options: Namespace) -> None:
     foreign |= dict(load_foreign(name, dataset, predictor.schema, limit) for name in options.against)
 
     output = trained.folder / "ood"
-    state = {"steps": trained.progress.step, "calibration": predictor.calibration}
+    state = {"status": trained.status, "steps": trained.progress.step}
     measurement = {"draws": predictor.draw_count(n), "n": len(test)}
     earlier = read_json(output / "result.json") if (output / "result.json").exists() else {}
     if not state.items() <= earlier.items():

@@ -52,13 +52,13 @@ def read_arguments(words: list[str]) -> Arguments:
         key, value = match["key"], match["value"]
         if key in TEXT_KEYS and value != "null":
             several = arguments.is_sweep and not Path(value).exists() and value[:1] not in ("'", '"')
-            value = ",".join(map(_quoted, value.split(",") if several else [value]))
+            value = ",".join(map(quoted, value.split(",") if several else [value]))
         arguments.overrides.append(f"{match['sign']}{key}={value}")
     arguments.overrides.extend(_implied_by_recipe(given))
     return arguments
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text
     return QuotedString(text, Quote.single).with_quotes()

@@ -1,1 +1,3 @@
 """Everything that differs between predicting classes and predicting numbers."""
+
+CONFIDENCE_BINS = 15

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bnnrun.likelihoods import CONFIDENCE_BINS
 from bnnrun.likelihoods.base import Likelihood, Metrics, Summary
-
-BINS = 15
 
 
 class Categorical(Likelihood):
@@ -84,12 +83,12 @@ class RunningMean:
 
 def reliability(confidence: Tensor, correct: Tensor) -> dict[str, list[float]]:
     """The count, mean confidence and accuracy of each confidence bin that holds examples."""
-    bins = (confidence * BINS).long().clamp(max=BINS - 1)
-    count = bins.bincount(minlength=BINS)
+    bins = (confidence * CONFIDENCE_BINS).long().clamp(max=CONFIDENCE_BINS - 1)
+    count = bins.bincount(minlength=CONFIDENCE_BINS)
     filled = count > 0
 
     def mean(values: Tensor) -> list[float]:
-        return (bins.bincount(values.double(), minlength=BINS)[filled] / count[filled]).tolist()
+        return (bins.bincount(values.double(), minlength=CONFIDENCE_BINS)[filled] / count[filled]).tolist()
 
     return {"count": count[filled].tolist(), "confidence": mean(confidence), "accuracy": mean(correct)}
 

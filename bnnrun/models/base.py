@@ -31,7 +31,7 @@ class ImageModelOptions(ModelOptions):
         if min(input_shape[1:]) < SMALLEST_IMAGE:
             raise UsageError(f"model={self.name} needs images of 8 × 8 pixels or more. Use model=mlp.")
         network = nn.Sequential(*self.layers(input_shape[0], outputs))
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
 
 def dropout_layer(rate: float) -> nn.Module:

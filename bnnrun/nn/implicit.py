@@ -60,7 +60,7 @@ class StoLinear(StoLayer, nn.Linear):  # type: ignore[misc]
         return F.linear(x * z_input, self.weight).addcmul_(z_bias, self.bias)
 
 
-class StoConv2d(StoLayer, nn.Conv2d):  # type: ignore[misc]
+class StoConv2d(StoLayer, nn.Conv2d):
     """nn.Conv2d with multiplicative noise on each input channel. Rows go to the components in turn, across calls."""
 
     def __init__(

@@ -1,7 +1,15 @@
-"""Tables for the terminal."""
+"""Figures and tables as text."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
+
+# A spreadsheet reads a cell that starts with one of these as a formula, unless the cell is just a number.
+FORMULA = re.compile(r"(?!\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?\s*\Z)(\s*[=+\-@]|[\t\r])")
+
+
+def spreadsheet_text(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 def number(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -38,7 +39,12 @@ class Outcome:
     was_complete: bool
 
 
-def run_job(config: Config, reset: bool = False, resume: RunFolder | None = None) -> Outcome | None:
+def run_job(
+    config: Config,
+    reset: bool = False,
+    resume: RunFolder | None = None,
+    on_folder: Callable[[RunFolder], object] = lambda folder: None,
+) -> Outcome | None:
     """Train, or go on training. Under torchrun only rank 0 gets an outcome."""
     if config.trainer.tensorboard and importlib.util.find_spec("tensorboard") is None:
         raise UsageError("trainer.tensorboard=true needs TensorBoard: pip install tensorboard")
@@ -50,6 +56,7 @@ def run_job(config: Config, reset: bool = False, resume: RunFolder | None = None
         schema = ranks.from_leader(lambda: _stored_schema(resume))
         setup = set_up(config, device if local_ranks == 1 else torch.device("cpu"), ranks, schema)
         folder, complete = ranks.from_leader(lambda: _claim(stack, setup, reset, resume))
+        on_folder(folder)
         if not complete:
             if ranks.leads:
                 stack.enter_context(logging_to(folder / "train.log"))
@@ -94,7 +101,7 @@ def _claim(stack: ExitStack, setup: Setup, reset: bool, resume: RunFolder | None
     elif resume is None and (changed := identity.differences(folder.stored_config(), stored)):
         raise UsageError(
             f"{folder} holds a different experiment. What differs: {some(changed, 3)}.\n"
-            f"Choose another name, replace it with reset=true, or go on with it as it was: bnnrun resume {folder.quoted}"
+            f"Choose another name, replace it with reset=true, or go on with it: bnnrun resume {folder.quoted}"
         )
     return folder, folder.result().get("status") == "finished"
 

@@ -1,0 +1,29 @@
+"""`bnnrun report`: compare the runs under some folders."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from bnnrun.errors import UsageError, some
+from bnnrun.reporting.collect import collect
+from bnnrun.reporting.comparison import as_csv, as_latex, as_text, sections_of
+from bnnrun.reporting.page import as_html
+from bnnrun.runs.files import write_text
+from bnnrun.runs.folder import DEFAULT_OUT
+
+
+def run(options: Namespace) -> None:
+    paths = [Path(path).expanduser() for path in options.paths] or [DEFAULT_OUT]
+    output = Path(options.output).expanduser() if options.output else DEFAULT_OUT / "report"
+    if output.exists() and not output.is_dir():
+        raise UsageError(f"-o {output} is a file. Name a folder.")
+    groups, left_out = collect(paths)
+    if not groups and not left_out:
+        raise UsageError(f"there is no run under {some(paths)}. Start with: bnnrun train")
+    sections = sections_of(groups)
+    write_text(output / "summary.csv", as_csv(sections))
+    write_text(output / "summary.tex", as_latex(sections))
+    write_text(output / "report.html", as_html(sections, left_out))
+    print(as_text(sections) or "No run has finished.")
+    if left_out:
+        print("\nNot averaged in:", *(f"  {folder}: {reason}" for folder, reason in left_out), sep="\n")
+    print(f"\nWritten to {output}: report.html, summary.csv, summary.tex")

@@ -1,0 +1,185 @@
+"""Finding runs, and pooling those that differ only in their seeds."""
+
+import csv
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+from bnnrun.errors import UsageError, first_line
+from bnnrun.runs.files import read_json
+from bnnrun.runs.folder import RunFolder
+from bnnrun.runs.identity import defining
+
+SEEDS = ("seed", "dataset.seed", "fingerprints.split")
+# These are only names for what other keys hold in full.
+ALIASES = ("recipe", "dataset.kind", "dataset.path", "dataset.test_path", "model.source")
+NAMES = ("method.name", "model.name", "dataset.name")
+
+Rows = list[dict[str, float]]
+
+
+class Estimate(NamedTuple):
+    mean: float
+    se: float | None  # the standard error; one run has none
+    runs: int
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    settings: dict[str, Any]
+    data_file: str
+    result: dict[str, Any]
+    retest: dict[str, Any] | None  # from `bnnrun test`
+    ood: dict[str, Any] | None
+
+
+@dataclass
+class Group:
+    settings: dict[str, Any]
+    runs: list[Run] = field(default_factory=list)
+
+    def results(self) -> list[dict[str, Any]]:
+        """Those of `bnnrun test` if every run has one with the same draws; otherwise those of training."""
+        retests = [run.retest for run in self.runs if run.retest is not None]
+        if len(retests) == len(self.runs) and len({retest["draws"] for retest in retests}) == 1:
+            return retests
+        return [run.result for run in self.runs]
+
+    def checked_runs(self) -> list[Run]:
+        """The runs with `ood` results, as far as they were measured alike."""
+        kinds = [run.ood and (run.ood["draws"], run.ood["n"]) for run in self.runs]
+        usual = Counter(filter(None, kinds)).most_common(1)
+        return [run for run, kind in zip(self.runs, kinds, strict=True) if usual and kind == usual[0][0]]
+
+    def estimates(self) -> dict[str, Estimate]:
+        figures = [_test_figures(result) for result in self.results()] + list(map(_ood_figures, self.checked_runs()))
+        values: dict[str, list[float]] = {}
+        for name, value in (item for one_run in figures for item in one_run.items()):
+            if value is not None:
+                values.setdefault(name, []).append(float(value))
+        return {
+            name: Estimate(fmean(found), stdev(found) / math.sqrt(len(found)) if len(found) > 1 else None, len(found))
+            for name, found in values.items()
+        }
+
+
+def collect(paths: list[Path]) -> tuple[list[Group], list[tuple[str, str]]]:
+    """The groups, and each folder that was left out with the reason."""
+    groups: dict[str, Group] = {}
+    left_out = []
+    for folder in _run_folders(paths):
+        try:
+            run = _read_run(folder)
+        except UsageError as reason:
+            left_out.append((str(folder), first_line(reason)))
+            continue
+        except (KeyError, TypeError, AttributeError):
+            left_out.append((str(folder), "its result files are damaged"))
+            continue
+        shared = {key: value for key, value in run.settings.items() if key not in SEEDS}
+        group = groups.setdefault(json.dumps(shared, sort_keys=True), Group(shared))
+        if twin := next((other for other in group.runs if other.settings == run.settings), None):
+            left_out.append((str(folder), f"the same experiment and seeds as {twin.folder}"))
+        else:
+            group.runs.append(run)
+
+    def order(group: Group) -> list[str]:
+        return [str(group.settings.get(key)) for key in ("dataset.name", "fingerprints.data", *NAMES[1::-1])]
+
+    return sorted(groups.values(), key=order), left_out
+
+
+def differing_settings(groups: list[Group]) -> list[dict[str, str]]:
+    """For each group, its values of the keys that vary. A method's own keys are compared within that method."""
+
+    def scope(group: Group, key: str) -> tuple[str, Any]:
+        return key, group.settings.get(f"{key.partition('.')[0]}.name")
+
+    seen: dict[tuple[str, Any], set[str]] = {}
+    for group in groups:
+        for key, value in group.settings.items():
+            seen.setdefault(scope(group, key), set()).add(repr(value))
+
+    def shown(key: str, value: Any) -> tuple[str, str]:
+        if key.startswith("fingerprints."):
+            return key.removeprefix("fingerprints."), "+".join(part[:8] for part in str(value).split("+"))
+        return key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    return [
+        dict(shown(key, value) for key, value in group.settings.items() if len(seen[scope(group, key)]) > 1)
+        for group in groups
+    ]
+
+
+def read_rows(path: Path) -> Rows:
+    """A run's CSV file of numbers; nothing where it is missing or damaged."""
+    try:
+        with path.open(newline="", encoding="utf-8") as file:
+            return [{key: float(cell) for key, cell in row.items() if cell} for row in csv.DictReader(file)]
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def _run_folders(paths: list[Path]) -> Iterator[RunFolder]:
+    visited = set()
+    for path in paths:
+        if not path.is_dir():
+            raise UsageError(f"there is no folder {path}. Name folders that hold runs, or start with: bnnrun train")
+        for parent, children, files in os.walk(path, followlinks=True):
+            if (real := os.path.realpath(parent)) in visited:
+                children.clear()
+                continue
+            visited.add(real)
+            children[:] = sorted(name for name in children if not name.startswith("."))
+            if "config.json" in files and {"train.log", "result.json", "checkpoint.pt"} & set(files):
+                yield RunFolder(Path(parent))
+
+
+def _read_run(folder: RunFolder) -> Run:
+    stored, result = folder.stored_config(), folder.result()
+    if result["status"] != "finished":
+        raise UsageError(": ".join(str(result[key]) for key in ("status", "error") if key in result))
+
+    def current(name: str) -> dict[str, Any] | None:
+        path = folder / name / "result.json"
+        later = read_json(path) if path.exists() else {}
+        return later if (later.get("status"), later.get("steps")) == ("finished", result["steps"]) else None
+
+    retest = current(stored["dataset"]["name"])
+    if retest is not None and retest["test"]["n"] != result["test"]["n"]:
+        retest = None
+    _test_figures(retest or result)
+    settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
+    return Run(folder, settings, Path(stored["dataset"].get("path", "")).name, result, retest, current("ood"))
+
+
+def _test_figures(result: dict[str, Any]) -> dict[str, float | None]:
+    figures = {}
+    for name, value in result["test"].items():
+        figures[name] = value
+        if name != "n":
+            # A run that was not calibrated has one figure, and it is the uncalibrated one too.
+            figures[f"{name}_uncalibrated"] = result.get("test_uncalibrated", result["test"])[name]
+    figures["val_nll"] = result.get("val", {}).get("nll")
+    return figures | {"draws": result["draws"], "train_seconds": result["train_seconds"]}
+
+
+def _ood_figures(run: Run) -> dict[str, float | None]:
+    assert run.ood is not None
+    figures: dict[str, float | None] = {
+        f"{metric}_{score}_{name}": value
+        for name, scores in run.ood["detection"].items()
+        for score, metrics in scores.items()
+        for metric, value in metrics.items()
+    }
+    for sweep in ("gaussian", "salt_pepper"):
+        if noisy := [row["nll"] for row in read_rows(run.folder / f"ood/{sweep}.csv")[1:] if "nll" in row]:
+            figures[f"nll_{sweep}"] = fmean(noisy)
+    return figures

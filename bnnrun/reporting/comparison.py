@@ -1,0 +1,130 @@
+"""The comparison as tables: for the terminal, a spreadsheet and LaTeX."""
+
+import csv
+import io
+import math
+from dataclasses import dataclass
+from itertools import groupby
+
+from bnnrun.reporting.collect import NAMES, Estimate, Group, differing_settings
+from bnnrun.reporting.text import spreadsheet_text, table
+
+HEADLINES = {
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "nll": "NLL",
+    "nll_uncalibrated": "NLL uncal.",
+    "ece": "ECE",
+    "ece_uncalibrated": "ECE uncal.",
+    "coverage95": "coverage",
+    "coverage95_uncalibrated": "coverage uncal.",
+    "train_seconds": "training (s)",
+    "nll_gaussian": "NLL in noise",
+}
+DETECTION = "auroc_total_"
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    group: Group
+    differences: dict[str, str]
+    estimates: dict[str, Estimate]
+
+    @property
+    def names(self) -> list[str]:
+        return [str(self.group.settings.get(key)) for key in NAMES]
+
+
+@dataclass(frozen=True)
+class Section:
+    """The groups that were trained on the same data, and so can be compared."""
+
+    title: str
+    lines: list[Line]
+
+    def headlines(self) -> dict[str, str]:
+        present = dict.fromkeys(name for line in self.lines for name in line.estimates)
+        against = {name: f"AUROC {name.removeprefix(DETECTION)}" for name in present if name.startswith(DETECTION)}
+        return {name: title for name, title in HEADLINES.items() if name in present} | against
+
+    def cells(self) -> tuple[list[str], list[list[str]], int]:
+        """The header, the rows, and how many of the columns are text."""
+        metrics = self.headlines()
+        settings = [" ".join(f"{key}={value}" for key, value in line.differences.items()) for line in self.lines]
+        text = ["#", "method", "model", *["settings"] * any(settings)]
+        rows = [
+            [
+                *[str(line.number), *line.names[:2], own][: len(text)],
+                str(len(line.group.runs)),
+                *(shown(line.estimates.get(name), len(line.group.runs)) for name in metrics),
+            ]
+            for line, own in zip(self.lines, settings, strict=True)
+        ]
+        return [*text, "runs", *metrics.values()], rows, len(text)
+
+
+def sections_of(groups: list[Group]) -> list[Section]:
+    sections: list[Section] = []
+    count = 0
+    for (name, data), found in groupby(groups, lambda g: (g.settings["dataset.name"], g.settings["fingerprints.data"])):
+        members = list(found)
+        lines = [
+            Line(number, group, differences, group.estimates())
+            for number, (group, differences) in enumerate(
+                zip(members, differing_settings(members), strict=True), count + 1
+            )
+        ]
+        count += len(lines)
+        file = members[0].runs[0].data_file
+        sections.append(Section(f"{file} ({name}, contents {str(data)[:8]})" if file else str(name), lines))
+    return sections
+
+
+def shown(estimate: Estimate | None, runs: int) -> str:
+    """Mean ± standard error, with the count where some of the group's runs lack the figure."""
+    if estimate is None:
+        return "-"
+    decimals = 3 if abs(estimate.mean) < 1 else max(3 - int(math.log10(abs(estimate.mean))), 0)
+    text = f"{estimate.mean:.{decimals}f}" + ("" if estimate.se is None else f" ± {estimate.se:.{decimals}f}")
+    return text if estimate.runs == runs else f"{text} (n={estimate.runs})"
+
+
+def as_text(sections: list[Section]) -> str:
+    return "\n\n".join(f"{section.title}\n{table(*section.cells())}" for section in sections)
+
+
+def as_csv(sections: list[Section]) -> str:
+    """One row a group. A setting gets a column if it varies anywhere in the report."""
+    lines = [line for section in sections for line in section.lines]
+    differences = differing_settings([line.group for line in lines])
+    settings = list(dict.fromkeys(key for own in differences for key in own))
+    metrics = list(dict.fromkeys(name for line in lines for name in line.estimates))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    figures = [f"{name}_{part}" for name in metrics for part in ("mean", "se", "count")]
+    writer.writerow(map(spreadsheet_text, ["method", "model", "dataset", *settings, "runs", *figures]))
+    for line, own in zip(lines, differences, strict=True):
+        words = map(spreadsheet_text, [*line.names, *(own.get(key, "") for key in settings)])
+        numbers = [part for name in metrics for part in line.estimates.get(name, (None, None, 0))]
+        writer.writerow([*words, len(line.group.runs), *numbers])
+    return text.getvalue()
+
+
+def as_latex(sections: list[Section]) -> str:
+    """One plain tabular a section; no package is needed."""
+    lines = []
+    for section in sections:
+        header, rows, text_columns = section.cells()
+        head, *body = (" & ".join(cell.translate(LATEX) for cell in row) + r" \\" for row in (header, *rows))
+        lines += [
+            rf"\begin{{tabular}}{{{'l' * text_columns}{'r' * (len(header) - text_columns)}}}",
+            rf"\multicolumn{{{len(header)}}}{{l}}{{{section.title.translate(LATEX)}}} \\",
+            *(r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""),
+        ]
+    return "\n".join(lines)

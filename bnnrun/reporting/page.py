@@ -1,0 +1,89 @@
+"""report.html: one file, with its plots inside it."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from statistics import fmean
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bnnrun.likelihoods import CONFIDENCE_BINS
+from bnnrun.reporting.collect import Group, Rows, read_rows
+from bnnrun.reporting.comparison import Line, Section, shown
+from bnnrun.reporting.figures import panels
+
+# More lines than this cannot be told apart, and more plots make a page slow to write and to open.
+MOST_LINES = 10
+MOST_SECTIONS = 10
+
+Curve = tuple[list[float], list[float]]
+
+
+def as_html(sections: list[Section], left_out: list[tuple[str, str]]) -> str:
+    environment = Environment(loader=PackageLoader("bnnrun.reporting", "."), autoescape=True, undefined=StrictUndefined)
+    parts = []
+    for index, section in enumerate(sections):
+        plotted = _best_lines(section) if index < MOST_SECTIONS else []
+        metrics = list(dict.fromkeys(name for line in section.lines for name in line.estimates))
+        parts.append({"section": section, "plotted": plotted, "plots": list(_plots(plotted)), "metrics": metrics})
+    return environment.get_template("report.html").render(parts=parts, left_out=left_out, shown=shown)
+
+
+def _best_lines(section: Section) -> list[Line]:
+    def val_nll(line: Line) -> float:
+        return line.estimates["val_nll"].mean if "val_nll" in line.estimates else float("inf")
+
+    return sorted(sorted(section.lines, key=val_nll)[:MOST_LINES], key=lambda line: line.number)
+
+
+def _plots(lines: list[Line]) -> Iterator[tuple[str, str]]:
+    """Each plot's title, and its PNG in base64."""
+    plots: list[tuple[str, str, str, Callable[[Group], Curve]]] = [
+        ("Training loss", "epoch", "NLL", _from_history("train_nll")),
+        ("Validation loss, before calibration", "epoch", "NLL", _from_history("val_nll")),
+        ("Reliability on the test set", "confidence", "accuracy", _reliability),
+    ]
+    for sweep, name in (("gaussian", "Gaussian noise"), ("salt_pepper", "salt and pepper")):
+        for key, label in (("total_mean", "total uncertainty"), ("epistemic_mean", "epistemic uncertainty")):
+            plots.append((f"{label.capitalize()} under {name}", "level p", label, _from_sweep(sweep, key)))
+    for title, across, up, curve_of in plots:
+        curves = [curve_of(line.group) for line in lines]
+        if not any(x for x, _ in curves):
+            continue
+        png = io.BytesIO()
+        with panels(png) as (axis,):
+            if curve_of is _reliability:
+                axis.plot([0, 1], [0, 1], "--", color="grey")
+            for colour, (line, (x, y)) in enumerate(zip(lines, curves, strict=True)):
+                if x:
+                    label = f"#{line.number} {line.names[0]}"
+                    axis.plot(x, y, color=f"C{colour}", label=label, marker="." if len(x) < 20 else None)
+            axis.set(xlabel=across, ylabel=up)
+            axis.legend(fontsize=8, ncols=1 + (len(lines) > 5))
+        yield title, base64.b64encode(png.getvalue()).decode()
+
+
+def _from_history(key: str) -> Callable[[Group], Curve]:
+    return lambda group: _mean_curve([read_rows(run.folder / "history.csv") for run in group.runs], "epoch", key)
+
+
+def _from_sweep(sweep: str, key: str) -> Callable[[Group], Curve]:
+    name = f"ood/{sweep}.csv"
+    return lambda group: _mean_curve([read_rows(run.folder / name) for run in group.checked_runs()], "level", key)
+
+
+def _mean_curve(tables: list[Rows], across: str, up: str) -> Curve:
+    points: dict[float, list[float]] = {}
+    for row in (row for rows in tables for row in rows if across in row and up in row):
+        points.setdefault(row[across], []).append(row[up])
+    return list(points), [fmean(values) for values in points.values()]
+
+
+def _reliability(group: Group) -> Curve:
+    """The runs' test examples are pooled bin by bin."""
+    pooled: dict[int, list[tuple[float, float, float]]] = {}
+    for bins in (result["reliability"] for result in group.results() if "reliability" in result):
+        for entry in zip(bins["count"], bins["confidence"], bins["accuracy"], strict=True):
+            pooled.setdefault(min(int(entry[1] * CONFIDENCE_BINS), CONFIDENCE_BINS - 1), []).append(entry)
+    columns = [list(zip(*pooled[index], strict=True)) for index in sorted(pooled)]
+    return [fmean(claimed, count) for count, claimed, _ in columns], [fmean(got, count) for count, _, got in columns]

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Installs bnnrun with its development tools in .venv, then lints, checks types and runs the tests.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+bash scripts/setup.sh "[dev]"
+.venv/bin/ruff check .
+.venv/bin/ruff format --check .
+.venv/bin/mypy
+.venv/bin/pytest -q "$@"

@@ -1,0 +1,32 @@
+import socket
+
+import pytest
+import torch
+from helpers import train
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch):
+    """Each test works in its own folder, sees no downloaded data, and can reach nothing but loopback."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BNNRUN_DATA", str(tmp_path / "data"))
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        if host not in ("127.0.0.1", "localhost", None):
+            pytest.fail(f"a test tried to reach {host}")
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def digits_run(tmp_path_factory):
+    """A finished iBNN run. Copy it before changing it."""
+    out = tmp_path_factory.mktemp("shared")
+    return train("method=ibnn", "dataset=digits", "trainer.epochs=4", "trainer.draws=8", out=out)

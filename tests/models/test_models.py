@@ -1,0 +1,38 @@
+import pytest
+import torch
+from helpers import METHODS, configure, prepare
+
+from bnnrun.nn.implicit import to_implicit
+from bnnrun.training.course import Course
+from bnnrun.training.step import Stepper
+
+
+def size(network):
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+def test_published_parameter_counts():
+    vgg = configure("method=ibnn", "model=vgg16").model.build((3, 32, 32), 10)
+    assert size(vgg) == 15_245_130
+    assert size(to_implicit(vgg, components=8)) == 15_245_130 + 84_272
+    assert size(configure("model=wrn28x10").model.build((3, 32, 32), 10)) == 36_489_290
+
+
+@pytest.mark.parametrize(
+    "model", [["model=cnn"], ["model=vgg16"], ["model=wrn28x10", "model.depth=10", "model.width=1"]]
+)
+def test_image_models_take_any_size(model):
+    network = configure(*model).model.build((2, 8, 8), 3).eval()
+    for height, width in ((8, 8), (9, 37)):
+        x = torch.randn(2, 2, height, width)
+        torch.testing.assert_close(network(x), torch.cat([network(x[:1]), network(x[1:])]), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("model", [["model=cnn"], ["model=wrn28x10", "model.depth=10", "model.width=1"]])
+def test_every_method_fits_a_batch_with_image_models(method, model):
+    setup = prepare(f"method={method}", *model, "dataset=digits")
+    stepper = Stepper(setup.config, setup.predictor.method, setup.predictor.device, setup.predictor.ranks)
+    batch = next(Course(setup.config, setup.data, setup.predictor).batches(0))
+    losses = [stepper(batch, step, 100).item() for step in range(25)]
+    assert losses[-1] < 0.85 * losses[0]
