@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from typing import NoReturn
 
@@ -12,6 +13,8 @@ EXAMPLES = """examples:
   bnnrun train                             BGD on y = x³: offline, a few seconds
   bnnrun train method=ibnn dataset=digits  real images, offline
   bnnrun train method=ibnn model=vgg16     the published CIFAR-10 recipe
+  bnnrun train method=ibnn dataset=table dataset.path=houses.csv dataset.target=price
+  bnnrun predict RUN new_houses.csv -o predictions.csv
   bnnrun test -n 5                         the latest run, 5 draws a component
   bnnrun ood --against svhn
   bnnrun train -m method=bgd,ibnn,sgd dataset=digits seed=1,2,3 && bnnrun report
@@ -47,6 +50,7 @@ def build_parser() -> Parser:
         latest = " (default: the latest under experiments/)" if optional else ""
         command.add_argument("run", nargs="?" if optional else None, metavar="RUN", help=f"a run folder{latest}")
         command.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: CUDA, else the CPU)")
+        command.add_argument("--trust-code", action="store_true", help="let a run execute its custom model's file")
         return command
 
     def predicting(command: Parser) -> Parser:
@@ -66,6 +70,13 @@ def build_parser() -> Parser:
     ood.add_argument(
         "--against", nargs="+", action="extend", default=[], metavar="DATASET_OR_PATH", help="foreign data"
     )
+    predict = predicting(on_a_run(add("predict", "predict with uncertainty for new inputs"), optional=False))
+    predict.add_argument("input", metavar="INPUT", help="a table, an image, a folder of images, or .npz or .npy")
+    predict.add_argument("-o", "--output", metavar="OUT.csv", help="where to write (default: standard output)")
+    predict.add_argument("--encoding", help="of a text table (default: as in training)")
+    predict.add_argument("--decimal", choices=["point", "comma"], help="where a table leaves it open")
+    predict.add_argument("--date-order", choices=["dmy", "mdy"], help="where a table leaves it open")
+    on_test_set(add("prune", "measure a run as more and more of its weights are set to zero"))
     report = add("report", "compare runs: a table, CSV, LaTeX and an HTML page")
     report.add_argument("paths", nargs="*", metavar="PATH", help="folders to search (default: experiments)")
     report.add_argument("-o", "--output", metavar="DIR", help="where to write (default: experiments/report)")
@@ -81,6 +92,9 @@ def main(argv: list[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as in `bnnrun predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
 
 
 def _dispatch(arguments: list[str]) -> int:

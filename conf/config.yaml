@@ -20,6 +20,8 @@ dataset:
   seed: 0
   val_fraction: 0.1
   limit: null
+  stream: null  # permuted or split, for continual learning
+  tasks: 5
 
 model:
   dropout: 0.0

@@ -14,22 +14,24 @@ from bnnrun.data.splits import Split
 from bnnrun.evaluation.detection import detection_metrics
 from bnnrun.evaluation.noise import Corruption, sweeps
 from bnnrun.evaluation.predictor import Predictor
-from bnnrun.reporting.ood_plots import SWEEP_NAMES, plot_detection, plot_sweep
+from bnnrun.reporting.check_plots import SWEEP_NAMES, plot_detection, plot_sweep
 from bnnrun.reporting.text import table
 from bnnrun.runs.files import read_json, write_json, write_text
 from bnnrun.runs.folder import FORMAT, find_run
-from bnnrun.runs.trained import open_run
+from bnnrun.runs.trained import TrainedRun, open_run
 
 KINDS = ("total", "aleatoric", "epistemic")
 
 
 def run(options: Namespace) -> None:
-    trained = open_run(find_run(options.run), options.device, options.batch_size)
+    trained = open_run(find_run(options.run), options.device, options.batch_size, options.trust_code)
     predictor, dataset, n = trained.predictor, trained.config.dataset, options.n
     test = trained.load_data().test.sample(options.limit)
     limit = options.limit or dataset.limit
     foreign = dataset.probes(predictor.schema)
-    foreign |= dict(load_foreign(name, dataset, predictor.schema, limit) for name in options.against)
+    for given in dict.fromkeys(options.against):
+        name, split = load_foreign(given, dataset, predictor.schema, limit)
+        foreign[given if name in foreign else name] = split
 
     output = trained.folder / "ood"
     state = {"status": trained.status, "steps": trained.progress.step}
@@ -48,9 +50,9 @@ def run(options: Namespace) -> None:
     with evaluation_bar(predictor, examples):
         for name, levels in due.items():
             _sweep(output / f"{name}.csv", predictor, test, levels, n)
-        known = _scores(predictor, test, n) if foreign else {}
+        known = _scores(trained, test, n) if foreign else {}
         for name, split in foreign.items():
-            scores = _scores(predictor, split, n)
+            scores = _scores(trained, split, n)
             result["detection"][name] = {kind: detection_metrics(known[kind], scores[kind]) for kind in known}
             result["against"][name] = {"n": len(split), "test_n": len(test), "draws": measurement["draws"]}
             plot = output / f"detection_{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}.png"
@@ -70,9 +72,12 @@ def _sweep(path: Path, predictor: Predictor, test: Split, levels: dict[float, Co
     plot_sweep(path.with_suffix(".png"), frame, predictor.likelihood.uncertainty_unit)
 
 
-def _scores(predictor: Predictor, split: Split, n: int | None) -> dict[str, np.ndarray]:
-    summary = predictor.summarize(split, n)
-    return {kind: summary[kind].numpy() for kind in KINDS}
+def _scores(trained: TrainedRun, split: Split, n: int | None) -> dict[str, np.ndarray]:
+    summary = trained.predictor.summarize(split, n)
+    scores = {kind: summary[kind].numpy() for kind in KINDS}
+    if trained.familiarity is not None:
+        scores["distance"] = trained.familiarity.distance(trained.predictor, split).numpy()
+    return scores
 
 
 def _print(output: Path, sweep_names: list[str], detection: dict[str, dict[str, dict[str, float]]]) -> None:

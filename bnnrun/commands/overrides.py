@@ -11,7 +11,10 @@ from bnnrun.errors import UsageError, suggest
 
 GROUPS = ("method", "model", "dataset")
 # Users' own text, which Hydra's grammar would refuse (~, =, brackets, accents) or change (2024_01 into 202401).
-TEXT_KEYS = {"name", "out", "device", "dataset.root"}
+TEXT_KEYS = {"name", "out", "device", "model.source"}
+TEXT_KEYS |= {f"dataset.{key}" for key in ("root", "path", "test_path", "target", "encoding")}
+# Lists of such text, written a,b or [a,b].
+LIST_KEYS = {f"dataset.{key}" for key in ("drop", "categorical", "numeric", "missing")}
 SETTING = re.compile(r"(?P<sign>[+~]*)(?P<key>[^-=][^=]*)=(?P<value>.*)", re.DOTALL)
 FLAGS_WITH_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--info", "-i"}
 FLAGS = {"--multirun", "-m", "--help", "-h", "--hydra-help", "--resolve"} | FLAGS_WITH_VALUE
@@ -53,6 +56,8 @@ def read_arguments(words: list[str]) -> Arguments:
         if key in TEXT_KEYS and value != "null":
             several = arguments.is_sweep and not Path(value).exists() and value[:1] not in ("'", '"')
             value = ",".join(map(quoted, value.split(",") if several else [value]))
+        elif key in LIST_KEYS:
+            value = f"[{','.join(map(quoted, _items(value)))}]"
         arguments.overrides.append(f"{match['sign']}{key}={value}")
     arguments.overrides.extend(_implied_by_recipe(given))
     return arguments
@@ -62,6 +67,12 @@ def quoted(text: str) -> str:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def _items(text: str) -> list[str]:
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    items = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", inner)
+    return [item.strip() for item in items if item.strip()]
 
 
 def _check_choices(given: dict[str, str]) -> None:

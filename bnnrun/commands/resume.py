@@ -10,7 +10,7 @@ from bnnrun.training.job import run_job
 
 def run(options: Namespace) -> None:
     folder = find_run(options.run)
-    config = read_config(folder).model_copy(update={"device": options.device})
+    config = read_config(folder, options.trust_code).model_copy(update={"device": options.device})
     if options.processes is not None:
         config = config.with_trainer(processes=options.processes)
     print_outcome(run_job(config, resume=folder))

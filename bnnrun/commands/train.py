@@ -73,7 +73,11 @@ def print_outcome(outcome: "Outcome | None") -> None:
         print("This run is already complete; `bnnrun train` with reset=true starts it over.")
     else:
         print(f"Finished {result['steps']:,} steps in {result['train_seconds']:.1f} s.")
-    print(f"\n{metrics_table(result)}\n\nRun folder: {folder}\nNext:       bnnrun ood {folder.quoted}", flush=True)
+    following = f"ood {folder.quoted}"
+    if result["dataset"] in ("table", "images", "arrays"):
+        following = f"predict {folder.quoted} NEW_INPUTS -o predictions.csv"
+    trust = " --trust-code" * (result["model"] == "custom")
+    print(f"\n{metrics_table(result)}\n\nRun folder: {folder}\nNext:       bnnrun {following}{trust}", flush=True)
 
 
 def _single_job(composed: DictConfig) -> None:

@@ -28,6 +28,22 @@ class ImageInputs(Section):
     def preprocessor(self) -> nn.Module:
         return _Normalize(self)
 
+    def unseen(self, raw: Tensor) -> Tensor:
+        return torch.zeros(len(raw), dtype=torch.bool)
+
+
+class Column(Section):
+    """How one column of a table becomes features. A date gives its day, then a sine and a cosine for each cycle."""
+
+    name: str
+    kind: Literal["number", "category", "yes/no", "date"]
+    categories: list[str] = []
+    cycles: list[str] = []
+
+    @property
+    def feature_categories(self) -> list[int]:
+        return [len(self.categories)] + [0, 0] * len(self.cycles)
+
 
 class RowInputs(Section):
     """A feature is a number, or the code of one of `categories` values (0 categories for a number).
@@ -40,6 +56,8 @@ class RowInputs(Section):
     std: list[float]
     categories: list[int]
     flag_missing: list[int]
+    columns: list[Column] = []  # none where the rows came as arrays
+    notation: dict[str, str] = {}  # the training file's decimal mark and date order
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,6 +74,12 @@ class RowInputs(Section):
 
     def preprocessor(self) -> nn.Module:
         return _Expand(self)
+
+    def unseen(self, raw: Tensor) -> Tensor:
+        """The rows with a category, or a gap in a column, that no training row had."""
+        is_category, had_gaps = torch.tensor(self.categories) > 0, torch.zeros(len(self.mean), dtype=torch.bool)
+        had_gaps[self.flag_missing] = True
+        return ((is_category & (raw < 0)) | (raw.isnan() & ~had_gaps)).any(1)
 
 
 class Target(Section):

@@ -1,13 +1,16 @@
 """Examples held as tensors, and their division into training, validation and test rows."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bnnrun.data.schema import RowInputs, Schema
+from bnnrun.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Split:
     source: Tensor
     rows: Tensor
     y: Tensor
+    task: Tensor | None = None  # of each row, in a stream
+    shuffles: Tensor | None = None  # for each task, the order in which the network gets the input's numbers
 
     @classmethod
     def whole(cls, x: Tensor, y: Tensor | None = None) -> "Split":
@@ -29,7 +34,18 @@ class Split:
         return self.source.index_select(0, self.rows[index])
 
     def select(self, index: Tensor | slice) -> "Split":
-        return replace(self, rows=self.rows[index], y=self.y[index])
+        return replace(
+            self, rows=self.rows[index], y=self.y[index], task=None if self.task is None else self.task[index]
+        )
+
+    def by_task(self, tasks: int) -> list["Split"]:
+        return [self] if self.task is None else [self.select(self.task == task) for task in range(tasks)]
+
+    def arranged(self, x: Tensor, index: slice) -> Tensor:
+        """`x`, the network's inputs for the examples at `index`, as their tasks present them."""
+        if self.task is None or self.shuffles is None:
+            return x
+        return x.flatten(1).gather(1, self.shuffles[self.task[index]].to(x.device)).view(x.shape)
 
     def sample(self, limit: int | None, seed: int = 0) -> "Split":
         """At most `limit` examples, in their own order."""
@@ -41,7 +57,7 @@ class Split:
         """On the device if it takes under a quarter of the memory there; otherwise batches are copied over."""
         if device.type != "cuda" or self.source.nbytes > torch.cuda.mem_get_info(device)[1] / 4:
             return self
-        return replace(self, source=self.source.to(device), rows=self.rows.to(device), y=self.y.to(device))
+        return replace(self, **{name: value.to(device) for name, value in vars(self).items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,7 @@ class Data:
     schema: Schema
     fingerprint: str  # of the data before it was split, so that it does not depend on dataset.seed
     notes: tuple[str, ...] = ()
+    tasks: int = 1
 
     @property
     def split_fingerprint(self) -> str:
@@ -76,6 +93,17 @@ def fingerprint(*tensors: Tensor) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(np.ascontiguousarray(tensor.numpy()).data)
+    return digest.hexdigest()
+
+
+def file_fingerprint(paths: Iterable[Path], labels: str = "") -> str:
+    digest = hashlib.sha256(labels.encode())
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     return digest.hexdigest()
 
 

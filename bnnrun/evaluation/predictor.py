@@ -90,7 +90,7 @@ class Predictor:
             index = slice(start, start + self.batch_size)
             raw = own.raw(index).to(self.device)
             x = self.preprocess(raw) if corruption is None else corruption(raw, self.preprocess)
-            yield x, own.y[index]
+            yield own.arranged(x, index), own.y[index]
 
     def _draws(self, x: Tensor, n: int | None) -> Iterator[Tensor]:
         count, together = self.draw_count(n), max(self.batch_size // len(x), 1)

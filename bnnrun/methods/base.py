@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import torch
@@ -108,6 +109,10 @@ class GradientMethod(Method[OwnGradient]):
     def parameter_groups(self) -> Iterable[dict[str, Any]]:
         return [{"params": list(self.parameters())}]
 
+    @cached_property
+    def clipped_together(self) -> list[list[nn.Parameter]]:
+        return [list(self.parameters())]
+
     def new_optimizer(self) -> Optimizer:
         settings: dict[str, Any] = {"lr": self.options.lr, "weight_decay": self.options.weight_decay}
         settings["fused"] = next(self.parameters()).device.type in ("cpu", "cuda")
@@ -119,8 +124,8 @@ class GradientMethod(Method[OwnGradient]):
         if self.options.schedule == "decay":
             optimizer.param_groups[0]["lr"] = self.options.lr * rate_factor(clock.progress)
         if self.options.clip is not None:
-            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-            nn.utils.clip_grad_norm_(parameters, self.options.clip)
+            for parameters in self.clipped_together:
+                nn.utils.clip_grad_norm_(parameters, self.options.clip, foreach=True)
         optimizer.step()
 
 

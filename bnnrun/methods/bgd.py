@@ -45,8 +45,8 @@ class BayesianGradientDescent(Method[Options]):
         if options.init == "published":
             _published_init(network)
         self.posterior = MeanField(network, options.sigma0, options.estimator)
-        self.weight_count = sum(mean.numel() for mean in self.posterior.means)
-        batched = self.posterior.can_batch_draws() and options.samples * self.weight_count <= MOST_BATCHED_WEIGHTS
+        weight_count = sum(mean.numel() for mean in self.posterior.means)
+        batched = self.posterior.can_batch_draws() and options.samples * weight_count <= MOST_BATCHED_WEIGHTS
         self.copies, self.passes = (options.samples, 1) if batched else (1, options.samples)
 
     def new_optimizer(self) -> BGD:
@@ -72,8 +72,7 @@ class BayesianGradientDescent(Method[Options]):
     def diagnostics(self, optimizer: BGD, steps: int) -> dict[str, float]:
         guard_rate = optimizer.guarded_steps.item() / steps
         optimizer.guarded_steps.zero_()
-        sigma_sum = sum(sigma.sum().item() for sigma in self.posterior.sigmas())
-        return {"sigma_mean": sigma_sum / self.weight_count, "guard_rate": guard_rate}
+        return {"sigma_mean": self.posterior.mean_sigma(), "guard_rate": guard_rate}
 
 
 def _published_init(network: nn.Module) -> None:

@@ -1,6 +1,7 @@
 """What every model gives: a plain network, built from an input shape and an output count."""
 
 from abc import abstractmethod
+from typing import Self
 
 import torch
 from torch import nn
@@ -15,6 +16,17 @@ SMALLEST_IMAGE = 8
 class ModelOptions(Section):
     name: str
     dropout: Fraction
+    _stored_code: bytes | None = None
+
+    def code(self) -> bytes | None:
+        """The user's own source, which a run keeps a copy of. Asking does not execute it."""
+        return None
+
+    def with_code(self, code: bytes) -> Self:
+        """These options, built from a run's copy of the source."""
+        copy = self.model_copy()
+        copy._stored_code = code
+        return copy
 
     @abstractmethod
     def build(self, input_shape: Shape, outputs: int) -> nn.Module:

@@ -93,6 +93,10 @@ class ImplicitNetwork(nn.Module):
         self.layers = _sto_layers(self.network)
         if not self.layers:
             raise ValueError("iBNN needs a network with at least one nn.Linear or nn.Conv2d layer")
+        for module in self.network.modules():
+            if isinstance(module, nn.TransformerEncoderLayer):
+                # Its fused path for evaluation bypasses its Linear layers, and any hook switches that path off.
+                module.register_forward_pre_hook(_do_nothing)
         self.components = components
         self.widths = [layer.z_mean.shape[1] for layer in self.layers]
         self.next_component = 0
@@ -146,6 +150,10 @@ def parameter_groups(network: nn.Module, variational_lr: float) -> list[dict[str
     known = set(posterior)
     weights = [parameter for parameter in network.parameters() if parameter not in known]
     return [{"params": weights}, {"params": posterior, "lr": variational_lr, "weight_decay": 0.0}]
+
+
+def _do_nothing(module: nn.Module, arguments: Any) -> None:
+    pass
 
 
 def _sto_layers(network: nn.Module) -> list[StoLayer]:

@@ -116,6 +116,9 @@ class MeanField(nn.Module):
     def sigmas(self) -> list[Tensor]:
         return [scale.exp() if self.log_scale else scale for scale in self.scales]
 
+    def mean_sigma(self) -> float:
+        return sum(sigma.sum().item() for sigma in self.sigmas()) / sum(mean.numel() for mean in self.means)
+
     def pairs(self) -> list[tuple[nn.Parameter, nn.Parameter]]:
         """Each mean with its scale parameter: what the BGD optimizer takes."""
         return list(zip(self.means, self.scales, strict=True))

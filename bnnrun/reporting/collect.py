@@ -20,6 +20,7 @@ SEEDS = ("seed", "dataset.seed", "fingerprints.split")
 # These are only names for what other keys hold in full.
 ALIASES = ("recipe", "dataset.kind", "dataset.path", "dataset.test_path", "model.source")
 NAMES = ("method.name", "model.name", "dataset.name")
+SAME_DATA = ("dataset.name", "fingerprints.data", "dataset.target", "dataset.stream")
 
 Rows = list[dict[str, float]]
 
@@ -91,7 +92,7 @@ def collect(paths: list[Path]) -> tuple[list[Group], list[tuple[str, str]]]:
             group.runs.append(run)
 
     def order(group: Group) -> list[str]:
-        return [str(group.settings.get(key)) for key in ("dataset.name", "fingerprints.data", *NAMES[1::-1])]
+        return [str(group.settings.get(key)) for key in (*SAME_DATA, *NAMES[1::-1])]
 
     return sorted(groups.values(), key=order), left_out
 
@@ -167,6 +168,8 @@ def _test_figures(result: dict[str, Any]) -> dict[str, float | None]:
         if name != "n":
             # A run that was not calibrated has one figure, and it is the uncalibrated one too.
             figures[f"{name}_uncalibrated"] = result.get("test_uncalibrated", result["test"])[name]
+    if "continual" in result:
+        figures |= {name: result["continual"][name] for name in ("mean_accuracy", "forgetting")}
     figures["val_nll"] = result.get("val", {}).get("nll")
     return figures | {"draws": result["draws"], "train_seconds": result["train_seconds"]}
 

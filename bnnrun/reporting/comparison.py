@@ -6,11 +6,13 @@ import math
 from dataclasses import dataclass
 from itertools import groupby
 
-from bnnrun.reporting.collect import NAMES, Estimate, Group, differing_settings
+from bnnrun.reporting.collect import NAMES, SAME_DATA, Estimate, Group, differing_settings
 from bnnrun.reporting.text import spreadsheet_text, table
 
 HEADLINES = {
     "accuracy": "accuracy",
+    "mean_accuracy": "task mean",
+    "forgetting": "forgetting",
     "rmse": "RMSE",
     "nll": "NLL",
     "nll_uncalibrated": "NLL uncal.",
@@ -72,7 +74,7 @@ class Section:
 def sections_of(groups: list[Group]) -> list[Section]:
     sections: list[Section] = []
     count = 0
-    for (name, data), found in groupby(groups, lambda g: (g.settings["dataset.name"], g.settings["fingerprints.data"])):
+    for (name, data, target, stream), found in groupby(groups, lambda g: [g.settings.get(key) for key in SAME_DATA]):
         members = list(found)
         lines = [
             Line(number, group, differences, group.estimates())
@@ -82,7 +84,12 @@ def sections_of(groups: list[Group]) -> list[Section]:
         ]
         count += len(lines)
         file = members[0].runs[0].data_file
-        sections.append(Section(f"{file} ({name}, contents {str(data)[:8]})" if file else str(name), lines))
+        parts = [
+            f"{file} (contents {str(data)[:8]})" if file else name,
+            target and f"target {target}",
+            stream and f"{stream} tasks",
+        ]
+        sections.append(Section(", ".join(str(part) for part in parts if part), lines))
     return sections
 
 

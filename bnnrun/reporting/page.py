@@ -42,6 +42,7 @@ def _plots(lines: list[Line]) -> Iterator[tuple[str, str]]:
         ("Training loss", "epoch", "NLL", _from_history("train_nll")),
         ("Validation loss, before calibration", "epoch", "NLL", _from_history("val_nll")),
         ("Reliability on the test set", "confidence", "accuracy", _reliability),
+        ("Mean accuracy on the tasks so far", "after task", "accuracy", _tasks_so_far),
     ]
     for sweep, name in (("gaussian", "Gaussian noise"), ("salt_pepper", "salt and pepper")):
         for key, label in (("total_mean", "total uncertainty"), ("epistemic_mean", "epistemic uncertainty")):
@@ -77,6 +78,12 @@ def _mean_curve(tables: list[Rows], across: str, up: str) -> Curve:
     for row in (row for rows in tables for row in rows if across in row and up in row):
         points.setdefault(row[across], []).append(row[up])
     return list(points), [fmean(values) for values in points.values()]
+
+
+def _tasks_so_far(group: Group) -> Curve:
+    matrices = [run.result["continual"]["accuracy"] for run in group.runs if "continual" in run.result]
+    tables = [[{"task": task, "mean": fmean(row[:task])} for task, row in enumerate(rows, 1)] for rows in matrices]
+    return _mean_curve(tables, "task", "mean")
 
 
 def _reliability(group: Group) -> Curve:

@@ -28,6 +28,8 @@ def plot_run(
     """Returns the figures that are read off a plot, for result.json."""
     plots = folder / "plots"
     _learning_curves(plots / "learning_curves.png", history)
+    if "continual" in figures:
+        _continual(plots / "continual.png", figures["continual"]["accuracy"])
     if "reliability" in figures:
         _reliability(plots / "reliability.png", figures["reliability"], figures["test"]["ece"])
     elif isinstance(config.dataset, x3.Options):
@@ -63,6 +65,28 @@ def _reliability(path: Path, bins: dict[str, list[float]], ece: float) -> None:
         curve.legend()
         counts.bar(bins["confidence"], bins["count"], width=0.04)
         counts.set(xlabel="confidence", ylabel="test examples in the bin", xlim=(0, 1.03))
+
+
+def _continual(path: Path, accuracy: list[list[float]]) -> None:
+    matrix, tasks = np.array(accuracy), np.arange(1, len(accuracy) + 1)
+    with panels(path, 2) as (grid, curves):
+        grid.pcolormesh(tasks, tasks, matrix, vmin=0, vmax=1, cmap="Blues")
+        grid.set(xlabel="task tested", ylabel="after task", title="accuracy", ylim=(tasks[-1] + 0.5, 0.5))
+        grid.grid(False)
+        if len(tasks) <= 10:
+            for (row, column), value in np.ndenumerate(matrix):
+                colour = "white" if value > 0.6 else "black"
+                grid.text(column + 1, row + 1, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=8)
+        for task in range(len(tasks)):
+            label = "each task" if task == 0 else None
+            curves.plot(tasks[task:], matrix[task:, task], "o-", color="C0", alpha=0.4, markersize=3, label=label)
+        curves.plot(
+            tasks, [row[:task].mean() for task, row in zip(tasks, matrix, strict=True)], "k", label="mean so far"
+        )
+        curves.set(xlabel="after task", ylabel="accuracy")
+        curves.legend()
+        for ticks in (grid.xaxis, grid.yaxis, curves.xaxis):
+            ticks.set_major_locator(MaxNLocator(10, integer=True))
 
 
 def _predicted_against_true(path: Path, summary: Summary, data: Data) -> None:

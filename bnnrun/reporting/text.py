@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 # A spreadsheet reads a cell that starts with one of these as a formula, unless the cell is just a number.
-FORMULA = re.compile(r"(?!\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?\s*\Z)(\s*[=+\-@]|[\t\r])")
+FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
+PLAIN_NUMBER = r"^ *[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%? *$"
 
 
 def spreadsheet_text(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
+    return f"'{text}" if re.match(FORMULA_START, text) and not re.match(PLAIN_NUMBER, text) else text
 
 
 def number(value: Any) -> str:
@@ -36,5 +37,9 @@ def metrics_table(result: dict[str, Any]) -> str:
     titles = {"test": "test", "test_uncalibrated": "uncalibrated", "val": "validation"}
     present = [key for key in titles if key in result]
     rows = [[metric, *(result[key].get(metric) for key in present)] for metric in result["test"]]
+    if "continual" in result:
+        rows += [
+            [key, result["continual"][key], *[None] * (len(present) - 1)] for key in ("mean_accuracy", "forgetting")
+        ]
     draws = f"{result['draws']} draw{'s' * (result['draws'] != 1)}"
     return table([draws, *(titles[key] for key in present)], rows)

@@ -10,7 +10,7 @@ from bnnrun.errors import UsageError
 from bnnrun.runs.files import replacing
 from bnnrun.runs.folder import FORMAT, RunFolder
 
-KEYS = {"format", "schema", "train_size", "method", "optimizer", "progress", "calibration"}
+KEYS = {"format", "schema", "train_size", "method", "optimizer", "progress", "calibration", "familiarity"}
 
 
 def save_checkpoint(folder: RunFolder, contents: dict[str, Any]) -> None:

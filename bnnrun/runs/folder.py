@@ -15,13 +15,15 @@ from bnnrun.runs.files import PARTIAL, read_json
 FORMAT = 1
 DEFAULT_OUT = Path("experiments")
 LOCK = ".lock"
+MODEL_FILE = "custom_model.copy.py"
 # Everything that bnnrun writes, and so all that `reset` may remove. config.json goes last: it marks the folder as
 # a run, so a reset that is cut short can be repeated.
 WRITTEN = """
-    result.json checkpoint.pt history.csv train.log
-    plots/learning_curves.png plots/reliability.png plots/predictions.png plots/fit.png
+    result.json checkpoint.pt history.csv train.log custom_model.copy.py
+    plots/learning_curves.png plots/reliability.png plots/predictions.png plots/fit.png plots/continual.png
     {dataset}/result.json {dataset}/predictions.npy {dataset}/rows.npy
     ood/result.json ood/gaussian.csv ood/gaussian.png ood/salt_pepper.csv ood/salt_pepper.png ood/detection_*.png
+    prune/result.csv prune/result.json prune/sparsity.png
     tensorboard/events.out.tfevents.*
     config.json
 """

@@ -13,6 +13,7 @@ INCIDENTAL = {
     "out",
     "device",
     "dataset.root",
+    "dataset.memory_gb",
     "trainer.processes",
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",
@@ -21,6 +22,7 @@ INCIDENTAL = {
 }
 FINGERPRINTS = {
     "fingerprints.data": "the data",
+    "fingerprints.model": "the model's file",
     "fingerprints.split": "the split",
     "fingerprints.source": "bnnrun's source",
 }

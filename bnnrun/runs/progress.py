@@ -14,6 +14,7 @@ class Progress:
     train_seconds: float = 0.0
     resumed_at: list[int] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
+    task_accuracy: list[list[float]] = field(default_factory=list)  # in a stream, a row after each task
     best_score: float | None = None
     best_epoch: int | None = None
     best_state: dict[str, Tensor] | None = None

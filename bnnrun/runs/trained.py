@@ -1,5 +1,6 @@
 """Opening a run from its own files."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,11 @@ from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data
 from bnnrun.devices import choose_device
 from bnnrun.errors import UsageError
+from bnnrun.evaluation.familiarity import Familiarity
 from bnnrun.evaluation.predictor import Predictor
 from bnnrun.options import parse
 from bnnrun.runs.checkpoint import load_checkpoint
-from bnnrun.runs.folder import RunFolder
+from bnnrun.runs.folder import MODEL_FILE, RunFolder
 from bnnrun.runs.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ class TrainedRun:
     predictor: Predictor
     progress: Progress
     status: str
+    familiarity: Familiarity | None  # fitted when training finishes
 
     def load_data(self) -> Data:
         data = self.config.dataset.load(self.predictor.schema)
@@ -33,8 +36,10 @@ class TrainedRun:
         return data
 
 
-def open_run(folder: RunFolder, device: str = "auto", batch_size: int | None = None) -> TrainedRun:
-    config = read_config(folder)
+def open_run(
+    folder: RunFolder, device: str = "auto", batch_size: int | None = None, trust_code: bool = False
+) -> TrainedRun:
+    config = read_config(folder, trust_code)
     checkpoint = load_checkpoint(folder)
     schema = parse(Schema, checkpoint["schema"], "checkpoint.pt: schema")
     predictor = Predictor(config, schema, checkpoint["train_size"], choose_device(device))
@@ -43,10 +48,11 @@ def open_run(folder: RunFolder, device: str = "auto", batch_size: int | None = N
     progress, status = Progress(**checkpoint["progress"]), folder.result().get("status", "interrupted")
     if status != "finished":
         log.warning("This run is not finished (%s): using its checkpoint from step %d.", status, progress.step)
-    return TrainedRun(folder, config, predictor, progress, status)
+    familiarity = checkpoint["familiarity"] and Familiarity(**checkpoint["familiarity"])
+    return TrainedRun(folder, config, predictor, progress, status, familiarity)
 
 
-def read_config(folder: RunFolder) -> Config:
+def read_config(folder: RunFolder, trust_code: bool) -> Config:
     values = {key: value for key, value in folder.stored_config().items() if key not in ("format", "fingerprints")}
     try:
         config = parse_config(values)
@@ -55,7 +61,22 @@ def read_config(folder: RunFolder) -> Config:
     if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
         # The run comes from another machine: look where this one keeps its downloads.
         config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"root": None})})
+    if config.model.name == "custom":
+        config = config.model_copy(update={"model": config.model.with_code(_stored_code(folder, trust_code))})
     return config
+
+
+def _stored_code(folder: RunFolder, trust_code: bool) -> bytes:
+    path = folder / MODEL_FILE
+    if not trust_code:
+        raise UsageError(
+            f"opening this run executes its custom model, {path}.\n"
+            "If you trust that file, add --trust-code (in Python, trust_code=True)."
+        )
+    code = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(code).hexdigest() != folder.stored_config()["fingerprints"].get("model"):
+        raise UsageError(f"{path} is missing, or has changed since the run was trained. Restore it.")
+    return code
 
 
 def restore(predictor: Predictor, checkpoint: dict[str, Any]) -> None:

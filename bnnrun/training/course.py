@@ -1,8 +1,10 @@
 """Which examples each step sees: a pure function of the seed and the step."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -30,13 +32,16 @@ class Epoch:
     first_step: int
     steps: int
     examples: int
+    task: int
+    ends_task: bool
 
 
 def with_length(config: Config, data: Data) -> Config:
     """Fill in the batch size and the number of epochs, where the config leaves them to the data's size."""
-    size, is_image = len(data.train), isinstance(data.schema.inputs, ImageInputs)
-    batch_size = config.trainer.batch_size or min(max(2 ** round(math.log2(size / 48)), 32), 128 if is_image else 512)
-    epochs = config.trainer.epochs or min(max(round(6000 / steps_per_epoch(size, batch_size)), 10), 400)
+    size, is_image = len(data.train) // data.tasks, isinstance(data.schema.inputs, ImageInputs)
+    largest_batch, steps, fewest, most = (128, 3000, 20, 100) if is_image else (512, 6000, 10, 400)
+    batch_size = config.trainer.batch_size or min(max(2 ** round(math.log2(size / 48)), 32), largest_batch)
+    epochs = config.trainer.epochs or min(max(round(steps / steps_per_epoch(size, batch_size)), fewest), most)
     return config.with_trainer(batch_size=batch_size, epochs=epochs)
 
 
@@ -46,35 +51,45 @@ def steps_per_epoch(size: int, batch_size: int) -> int:
 
 
 class Course:
+    """The tasks one after another, each for `trainer.epochs`. Without a stream there is one task."""
+
     def __init__(self, config: Config, data: Data, predictor: Predictor) -> None:
         assert config.trainer.epochs is not None and config.trainer.batch_size is not None
-        self.seed, self.batch_size = config.seed, config.trainer.batch_size
+        self.seed, self.batch_size, self.epochs = config.seed, config.trainer.batch_size, config.trainer.epochs
         self.device, self.preprocess = predictor.device, predictor.preprocess
-        self.train = replace(data.train, y=predictor.likelihood.encode(data.train.y)).resident_on(self.device)
+        train = replace(data.train, y=predictor.likelihood.encode(data.train.y)).resident_on(self.device)
+        self.tasks = train.by_task(data.tasks)
         inputs = data.schema.inputs
         self.pad_with = inputs.black if isinstance(inputs, ImageInputs) and config.dataset.augments else None
-        self.epoch_steps = steps_per_epoch(len(self.train), self.batch_size)
-        full_length = config.trainer.epochs * self.epoch_steps
-        self.steps = min(full_length, config.trainer.max_steps or full_length)
+        lengths = [self.epochs * steps_per_epoch(len(task), self.batch_size) for task in self.tasks]
+        if (cap := config.trainer.max_steps) is not None:
+            lengths = [min(length, max(cap // data.tasks, 1)) for length in lengths]
+        self.starts = [0, *accumulate(lengths)]
+        self.steps = self.starts[-1]
 
     def epoch_at(self, step: int) -> Epoch:
-        index = step // self.epoch_steps
-        steps = min(self.epoch_steps, self.steps - index * self.epoch_steps)
-        examples = len(self.train) if steps == self.epoch_steps else steps * self.batch_size
-        return Epoch(index, index * self.epoch_steps, steps, examples)
+        task = bisect_right(self.starts, step) - 1
+        start, end, size = self.starts[task], self.starts[task + 1], len(self.tasks[task])
+        whole = steps_per_epoch(size, self.batch_size)
+        index = (step - start) // whole
+        first_step = start + index * whole
+        steps = min(whole, end - first_step)
+        examples = size if steps == whole else steps * self.batch_size
+        return Epoch(task * self.epochs + index, first_step, steps, examples, task, first_step + steps == end)
 
     def batches(self, first_step: int) -> Iterator[Batch]:
         """From `first_step` to the end of its epoch. Every rank gets the same batches."""
-        epoch, train = self.epoch_at(first_step), self.train
+        epoch = self.epoch_at(first_step)
+        train = self.tasks[epoch.task]
         shuffler = torch.Generator().manual_seed(stream_seed(self.seed, "order", index=epoch.index))
-        order = torch.randperm(len(train), generator=shuffler).to(train.rows.device)
+        train = train.select(torch.randperm(len(train), generator=shuffler).to(train.rows.device))
         serial = torch.arange(len(train), device=self.device) + epoch.index * len(train)
         for position in range(first_step - epoch.first_step, epoch.steps):
             end = epoch.examples if position == epoch.steps - 1 else (position + 1) * self.batch_size
             part = slice(position * self.batch_size, end)
-            index = order[part]
-            raw = train.raw(index).to(self.device, non_blocking=True)
+            raw = train.raw(part).to(self.device, non_blocking=True)
             if self.pad_with is not None:
                 seed_device(self.device, stream_seed(self.seed, "augment", index=epoch.first_step + position))
                 raw = crop_and_mirror(raw, self.pad_with)
-            yield Batch(self.preprocess(raw), train.y[index].to(self.device, non_blocking=True), serial[part])
+            x = train.arranged(self.preprocess(raw), part)
+            yield Batch(x, train.y[part].to(self.device, non_blocking=True), serial[part])

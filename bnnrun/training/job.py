@@ -1,5 +1,6 @@
 """One training job, from a checked config to a finished folder."""
 
+import hashlib
 import importlib.util
 import logging
 from collections.abc import Callable
@@ -20,8 +21,8 @@ from bnnrun.options import parse
 from bnnrun.ranks import ALONE, Ranks
 from bnnrun.runs import identity
 from bnnrun.runs.checkpoint import load_checkpoint
-from bnnrun.runs.files import write_json
-from bnnrun.runs.folder import FORMAT, RunFolder
+from bnnrun.runs.files import replacing, write_json
+from bnnrun.runs.folder import FORMAT, MODEL_FILE, RunFolder
 from bnnrun.runs.progress import Progress
 from bnnrun.runs.result import describe_run
 from bnnrun.runs.trained import require_same_data
@@ -89,6 +90,8 @@ def _claim(stack: ExitStack, setup: Setup, reset: bool, resume: RunFolder | None
     """Lock the run's folder until `stack` closes, and say whether the run in it is already complete."""
     config, data = setup.config, setup.data
     fingerprints = {"data": data.fingerprint, "split": data.split_fingerprint, "source": identity.source_fingerprint()}
+    if (code := config.model.code()) is not None:
+        fingerprints["model"] = hashlib.sha256(code).hexdigest()
     stored = {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints}
     folder = resume or RunFolder(Path(config.out) / (config.name or identity.default_name(stored)))
     stack.enter_context(folder.locked())
@@ -103,6 +106,9 @@ def _claim(stack: ExitStack, setup: Setup, reset: bool, resume: RunFolder | None
             f"{folder} holds a different experiment. What differs: {some(changed, 3)}.\n"
             f"Choose another name, replace it with reset=true, or go on with it: bnnrun resume {folder.quoted}"
         )
+    if code is not None and not (folder / MODEL_FILE).exists():
+        with replacing(folder / MODEL_FILE) as file:
+            file.write(code)
     return folder, folder.result().get("status") == "finished"
 
 

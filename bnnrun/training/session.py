@@ -12,6 +12,8 @@ from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.calibration import calibrate
+from bnnrun.evaluation.continual import continual_figures
+from bnnrun.evaluation.familiarity import Familiarity
 from bnnrun.evaluation.predictor import Predictor
 from bnnrun.evaluation.scoring import score_splits
 from bnnrun.ranks import ALONE, Ranks
@@ -78,11 +80,13 @@ def _finish(setup: Setup, trainer: Trainer) -> dict[str, Any]:
         progress.best_state = None
     if config.likelihood.calibrate:
         predictor.calibration = calibrate(predictor, data.val)
-    trainer.save()
     with evaluation_bar(predictor, len(data.test) + len(data.val or ())):
         figures, summary = score_splits(predictor, data.test, data.val)
     figures["best_epoch"] = progress.best_epoch
+    if progress.task_accuracy:
+        figures["continual"] = continual_figures(progress.task_accuracy)
     if predictor.ranks.leads:
         predictor.ranks = ALONE
+        trainer.save(Familiarity.fit(predictor, data.train, data.val))
         figures |= plot_run(trainer.folder, config, data, predictor, progress.history, figures, summary)
     return figures

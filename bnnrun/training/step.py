@@ -24,7 +24,8 @@ class Stepper:
         self.no_sync: Any = nullcontext
         if ranks.count > 1:
             synchronize_batch_norms(method, device)
-            self.loss = DistributedDataParallel(method, device_ids=[device] if device.type == "cuda" else None)
+            ids, users_own = [device] if device.type == "cuda" else None, config.model.code() is not None
+            self.loss = DistributedDataParallel(method, device_ids=ids, find_unused_parameters=users_own)
             self.no_sync = self.loss.no_sync
         if self.options.compile:
             self.loss = torch.compile(self.loss, dynamic=False)

@@ -13,6 +13,8 @@ from bnnrun.config import Config
 from bnnrun.data.splits import Data
 from bnnrun.errors import RunFailed
 from bnnrun.evaluation.calibration import FEWEST_EXAMPLES, best_factor
+from bnnrun.evaluation.continual import task_accuracies
+from bnnrun.evaluation.familiarity import Familiarity
 from bnnrun.evaluation.predictor import Predictor
 from bnnrun.runs.checkpoint import save_checkpoint
 from bnnrun.runs.folder import RunFolder
@@ -106,9 +108,12 @@ class Trainer:
         if self.val is not None:
             draws = self.predictor.outputs(self.val, math.ceil(self.predictor.default_n / 8))
             row |= {f"val_{key}": value for key, value in likelihood.quick_metrics(draws, self.val.y).items()}
-            if self.options.keep_best and len(self.val) >= FEWEST_EXAMPLES:
+            # In a stream the best epoch may come before the last task, which would then never be learned.
+            if self.options.keep_best and self.data.tasks == 1 and len(self.val) >= FEWEST_EXAMPLES:
                 # Judged as if calibrated, or a better fit would be passed over for being overconfident.
                 self._keep_if_best(best_factor(likelihood, draws, self.val.y, tolerance=0.05)[1], epoch)
+        if epoch.ends_task and self.data.tasks > 1:
+            progress.task_accuracy.append(task_accuracies(self.predictor, self.data))
         row |= self.method.diagnostics(self.stepper.optimizer, epoch.steps)
         progress.history.append(row)
         self.monitor.epoch(row)
@@ -128,7 +133,7 @@ class Trainer:
             return ends_epoch and (epoch.index + 1) % self.options.checkpoint_every == 0
         return ends_epoch and elapsed > SAVE_SPACING * self.save_seconds
 
-    def save(self) -> None:
+    def save(self, familiarity: Familiarity | None = None) -> None:
         started = time.perf_counter()
         if not all(parameter.isfinite().all() for parameter in self.method.parameters()):
             raise _diverged(f"the weights stopped being finite by step {self.progress.step}")
@@ -140,6 +145,7 @@ class Trainer:
                 "optimizer": self.stepper.optimizer.state_dict(),
                 "progress": vars(self.progress),
                 "calibration": self.predictor.calibration,
+                "familiarity": familiarity and vars(familiarity),
             }
             save_checkpoint(self.folder, contents)
             self.monitor.write_history(self.progress.history)

@@ -4,7 +4,6 @@ defaults:
 model:
   name: cnn
 trainer:
-  epochs: 30
   draws: 8
 suggested:
   optimizer: sgd

@@ -5,7 +5,6 @@ model:
   name: vgg16
   batch_norm: true
 trainer:
-  epochs: 30
   draws: 8
 suggested:
   optimizer: sgd

@@ -6,7 +6,6 @@ model:
   depth: 28
   width: 10
 trainer:
-  epochs: 30
   draws: 8
 suggested:
   optimizer: sgd

@@ -5,6 +5,6 @@ method:
 model:
   layers: 1
 trainer:
-  epochs: 40
+  epochs: 55
   batch_size: 1
   draws: 256

@@ -67,9 +67,9 @@ def test_ood_results_appear_unless_they_are_stale(variant):
 
 
 def test_names_stay_text(variant):
-    variant("a", {"dataset.target": "plain"})
-    variant("<b>", {"dataset.target": "=1+<script>$x_%&"})
-    assert "'=1+<script>$x_%&" in report()["dataset.target"].tolist()
+    variant("a", {"model.note": "plain"})
+    variant("<b>", {"model.note": "=1+<script>$x_%&"})
+    assert "'=1+<script>$x_%&" in report()["model.note"].tolist()
     page = Path("out/report.html").read_text()
     assert "<script>" not in page and "<b>" not in page and "&lt;script&gt;" in page
     assert page.count("<img") == page.count('src="data:image/png') == 3

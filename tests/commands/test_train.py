@@ -96,7 +96,7 @@ def test_reset_removes_only_what_bnnrun_wrote(monkeypatch):
     assert all(path.read_text() == "mine" for path in mine)
     assert not (folder / "x3-regression").exists()
     assert list((folder / "ood").iterdir()) == [folder / "ood/mine.csv"]
-    assert "reset" not in (folder / "config.json").read_text()
+    assert '"reset"' not in (folder / "config.json").read_text()
 
     written = (folder / "checkpoint.pt").stat().st_mtime_ns
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")

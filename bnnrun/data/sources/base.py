@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import platformdirs
 from pydantic import Field
@@ -11,6 +11,7 @@ from pydantic import Field
 from bnnrun.data.fitting import fit_images, fit_target
 from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data, Split, hold_out
+from bnnrun.data.streams import as_stream
 from bnnrun.errors import UsageError
 from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 
@@ -24,9 +25,15 @@ class DatasetOptions(Section):
     seed: Seed
     val_fraction: Fraction
     limit: Annotated[int, Field(ge=2)] | None
+    stream: Literal["permuted", "split"] | None
+    tasks: Annotated[int, Field(ge=2, le=100)]
+
+    def load(self, schema: Schema | None = None) -> Data:
+        data = self.read(schema)
+        return data if self.stream is None else as_stream(data, self.stream, self.tasks, self.seed)
 
     @abstractmethod
-    def load(self, schema: Schema | None = None) -> Data:
+    def read(self, schema: Schema | None) -> Data:
         """The splits, preprocessed by a run's stored `schema` or else by one fitted on the training rows."""
 
     @property

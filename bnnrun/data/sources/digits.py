@@ -10,7 +10,7 @@ TEST_FRACTION = 0.2
 
 
 class Options(ImageDatasetOptions):
-    def load(self, schema: Schema | None = None) -> Data:
+    def read(self, schema: Schema | None) -> Data:
         digits = read_digits()
         train, val, test = self.divide(digits, TEST_FRACTION)
         schema = schema or self.fit_schema(train, [str(digit) for digit in range(10)])

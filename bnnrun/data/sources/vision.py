@@ -30,7 +30,7 @@ SILENT_SECONDS = 5
 class Options(ImageDatasetOptions):
     name: Literal["cifar10", "cifar100", "mnist", "fashion-mnist", "svhn"]
 
-    def load(self, schema: Schema | None = None) -> Data:
+    def read(self, schema: Schema | None) -> Data:
         pool, classes = read_part(self.name, self.data_folder(), train=True)
         held_out, _ = read_part(self.name, self.data_folder(), train=False)
         train, val, test = self.divide(pool, held_out)

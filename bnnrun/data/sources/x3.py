@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 
 from bnnrun.data.fitting import fit_rows, fit_target
-from bnnrun.data.schema import RowInputs, Schema, Target
+from bnnrun.data.schema import Column, RowInputs, Schema, Target
 from bnnrun.data.sources.base import DatasetOptions
 from bnnrun.data.splits import Data, Split
 
@@ -21,7 +21,7 @@ class Options(DatasetOptions):
     points: Annotated[int, Field(ge=3, le=10_000_000)]
     standardize: bool
 
-    def load(self, schema: Schema | None = None) -> Data:
+    def read(self, schema: Schema | None) -> Data:
         random = np.random.RandomState(self.seed)
         x = random.uniform(-EDGE, EDGE, (self.points + TEST_POINTS, 1))
         y = x[:, 0] ** 3 + random.normal(0, NOISE, len(x))
@@ -29,10 +29,12 @@ class Options(DatasetOptions):
         train, val, test = self.divide(
             everything.select(slice(self.points)), everything.select(slice(self.points, None))
         )
+        columns = [Column(name="x", kind="number")]
         if schema is None and self.standardize:
-            schema = Schema(inputs=fit_rows(train), target=fit_target(train, None))
+            inputs = fit_rows(train).model_copy(update={"columns": columns})
+            schema = Schema(inputs=inputs, target=fit_target(train, None))
         elif schema is None:
-            raw_units = RowInputs(mean=[0.0], std=[1.0], categories=[0], flag_missing=[])
+            raw_units = RowInputs(mean=[0.0], std=[1.0], categories=[0], flag_missing=[], columns=columns)
             schema = Schema(inputs=raw_units, target=Target(classes=None))
         return Data(train, val, test, schema, "x3").standardized()
 

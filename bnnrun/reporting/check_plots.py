@@ -1,4 +1,4 @@
-"""The plots in a run's ood/ folder."""
+"""The plots of `ood` and `prune`."""
 
 from pathlib import Path
 
@@ -44,3 +44,15 @@ def plot_detection(
         roc.plot([0, 1], [0, 1], "--", color="grey")
         roc.set(xlabel="test inputs flagged", ylabel="foreign inputs flagged")
         roc.legend(loc="lower right")
+
+
+def plot_pruning(path: Path, table: pd.DataFrame, metrics: list[str]) -> None:
+    names = {"signal_to_noise": "by |μ| / σ", "magnitude": "by magnitude"}
+    ticks = (0, 50, 80, 90, 95, 98, 99)
+    with panels(path, len(metrics)) as axes:
+        for axis, metric in zip(axes, metrics, strict=True):
+            for criterion, rows in table.groupby("criterion", sort=False):
+                axis.plot(-np.log(1 - rows["sparsity"]), rows[metric], "o-", markersize=3, label=names[criterion])
+            axis.set_xticks([-np.log(1 - tick / 100) for tick in ticks], [f"{tick}%" for tick in ticks])
+            axis.set(xlabel="weights set to zero", ylabel=axis_label(metric))
+        axes[0].legend()

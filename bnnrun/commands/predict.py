@@ -1,0 +1,84 @@
+"""`bnnrun predict`: a CSV of predictions for new inputs, written a block at a time."""
+
+import csv
+import io
+import logging
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bnnrun.api import Model
+from bnnrun.console import evaluation_bar
+from bnnrun.data.tables.table import Table
+from bnnrun.errors import UsageError
+from bnnrun.reporting.text import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
+from bnnrun.runs.files import replacing
+from bnnrun.runs.folder import find_run
+from bnnrun.runs.trained import TrainedRun, open_run
+
+log = logging.getLogger(__name__)
+
+
+def run(options: Namespace) -> None:
+    trained = open_run(find_run(options.run), options.device, options.batch_size, options.trust_code)
+    source, output = Path(options.input).expanduser(), options.output and Path(options.output).expanduser()
+    if output:
+        _require_safe_output(output, source, trained)
+    if trained.familiarity is None:
+        log.warning("`unfamiliar` is left empty: its threshold is set when training finishes.")
+    notation = {key: getattr(options, key) for key in ("encoding", "decimal", "date_order")}
+    rows = flagged = 0
+    with (
+        replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
+        evaluation_bar(trained.predictor, None),
+    ):
+        for own, predictions in Model(trained).stream(source, options.n, **notation):
+            _write(file, own, predictions, with_header=rows == 0)
+            rows, flagged = rows + len(own), flagged + int(predictions["unfamiliar"].sum())
+        file.flush()
+    log.info("%s predictions%s; %s unfamiliar.", f"{rows:,}", f" written to {output}" if output else "", f"{flagged:,}")
+
+
+def _require_safe_output(output: Path, source: Path, trained: TrainedRun) -> None:
+    data = [getattr(trained.config.dataset, key, None) for key in ("path", "test_path")]
+    protected = [source, trained.folder / "history.csv", *(Path(path) for path in data if path)]
+    if output.exists() and any(path.exists() and output.samefile(path) for path in protected):
+        raise UsageError(f"-o {output} would overwrite the input, or the run's own data. Choose another name.")
+    if output.suffix.lower() != ".csv" or output.is_dir():
+        raise UsageError(f"-o {output}: predictions are written as CSV. Name a file that ends in .csv.")
+
+
+def _write(file: IO[bytes], own: Table, predictions: pd.DataFrame, with_header: bool) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)  # its \r\n makes it quote cells that hold either character
+    if with_header:
+        writer.writerow(
+            map(spreadsheet_text, [*(_renamed(name, own, predictions) for name in own.header), *predictions])
+        )
+    added = [
+        cells.tolist() if cells.dtype.kind in "fb" or name == "unfamiliar" else map(spreadsheet_text, cells)
+        for name, cells in predictions.items()
+    ]
+    writer.writerows(zip(*map(_as_text, own.columns), *added, strict=True))
+    file.write(text.getvalue().encode())
+
+
+def _renamed(name: str, own: Table, predictions: pd.DataFrame) -> str:
+    """An input column that is called like one of ours, as after an earlier `predict`, gives way."""
+    if name not in predictions:
+        return name
+    while name in predictions or name in own.header:
+        name = f"input_{name}"
+    return name
+
+
+def _as_text(cells: pa.ChunkedArray) -> list[str]:
+    """`spreadsheet_text` for a whole column."""
+    risky = pc.and_not(pc.match_substring_regex(cells, FORMULA_START), pc.match_substring_regex(cells, PLAIN_NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells).to_pylist()

@@ -1,0 +1,87 @@
+"""Reading .npz and .npy files, and recognising how an array holds its examples."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bnnrun.data.limits import LARGEST_SIDE, MOST_COLUMNS
+from bnnrun.errors import UsageError, first_line, some
+
+
+class Arrays(Mapping[str, np.ndarray]):
+    """A file's arrays under their names in lower case, each read when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading():
+            loaded = np.load(path, mmap_mode="r")
+        self.stored = {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
+        self.names = {name.lower(): name for name in self.stored}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.names:
+            raise UsageError(f"{self.path.name} has no array {name}. It has: {some(self.names, 10)}.")
+        with self._reading():
+            return self.stored[self.names[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def new_inputs(self) -> np.ndarray:
+        """What is there to predict on: the only array, or x, or x_test."""
+        return self[next(iter(self)) if len(self) == 1 else "x" if "x" in self else "x_test"]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            reason = (
+                "it is not made of plain arrays of numbers or text" if "pickle" in str(error) else first_line(error)
+            )
+            raise UsageError(f"cannot read {self.path}: {reason}.") from None
+
+
+def as_examples(x: np.ndarray, name: str) -> np.ndarray:
+    """Rows × features, or images × height × width × channels."""
+    if x.dtype.kind not in "buif" or not 1 <= x.ndim <= 4 or x.size == 0:
+        raise UsageError(f"{name} ({x.dtype}, shape {x.shape}) should hold numbers: feature rows, or images.")
+    if x.ndim in (1, 3):
+        x = x[..., None]
+    if x.ndim == 2:
+        if x.shape[1] > MOST_COLUMNS:
+            raise UsageError(f"{name} has {x.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}.")
+        return x
+    if x.shape[1] < x.shape[3] and x.shape[3] > 4:
+        x = x.transpose(0, 2, 3, 1)
+    if max(x.shape[1:]) > LARGEST_SIDE:
+        raise UsageError(f"{name} has images of shape {x.shape[1:]}, and the limit is {LARGEST_SIDE} pixels a side.")
+    return x
+
+
+def checked_block(x: np.ndarray, name: str, first: int = 0) -> np.ndarray:
+    """In a type that torch takes. NaN is a gap in a feature row; nothing else that is not finite is allowed."""
+    if x.dtype.kind == "f":
+        wrong = (np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)).reshape(len(x), -1).any(1)
+        if wrong.any():
+            raise UsageError(f"{name}[{first + int(wrong.argmax())}] holds a value that is not finite.")
+    kept = (np.float32, np.float64) if x.ndim == 2 else (np.uint8, np.float32)
+    return np.require(x, x.dtype if x.dtype in kept else kept[-1], ["C", "W"])
+
+
+def pixel_range(x: np.ndarray) -> tuple[float, float]:
+    """Black and white: 0 and 1, or 0 and 255, where the values fit them; otherwise their own extremes."""
+    low, high = float(x.min()), float(x.max())
+    if x.dtype == np.uint8 or (low >= 0 and 1 < high <= 255):
+        return 0.0, 255.0
+    return (0.0, 1.0) if low >= 0 and high <= 1 else (low, max(high, low + 1e-6))

@@ -1,0 +1,135 @@
+"""A user's own images: one folder a class, with or without train, val and test folders above them."""
+
+import hashlib
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from statistics import median_low
+from typing import Annotated
+
+import numpy as np
+import torch
+from filelock import FileLock
+from pydantic import Field
+
+from bnnrun.console import progress_bar
+from bnnrun.data.images import decode_all, image_files, is_hidden, size_and_colour
+from bnnrun.data.limits import LARGEST_SIDE, MOST_CLASSES
+from bnnrun.data.schema import Schema
+from bnnrun.data.sources.base import ImageDatasetOptions
+from bnnrun.data.splits import Data, Split, file_fingerprint, fingerprint
+from bnnrun.data.tables.table import fold
+from bnnrun.data.tables.target import natural_order
+from bnnrun.errors import UsageError, some
+from bnnrun.options import FilePath, NonNegative
+from bnnrun.runs.files import replacing
+
+PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+PARTS |= dict.fromkeys(("val", "valid", "validation"), "val")
+# Unless dataset.image_size is given, larger images are scaled down to this, which a CPU can still train on.
+USUAL_SIDE = 64
+SURVEYED_FILES = 2000
+
+
+class Options(ImageDatasetOptions):
+    path: FilePath
+    test_path: FilePath | None
+    test_fraction: Annotated[float, Field(gt=0, lt=1)]
+    image_size: Annotated[int, Field(ge=1, le=LARGEST_SIDE)] | None
+    memory_gb: NonNegative
+
+    def read(self, schema: Schema | None) -> Data:
+        folders = part_folders(Path(self.path))
+        if self.test_path is not None:
+            folders["test"] = part_folders(Path(self.test_path)).get("test", Path(self.test_path))
+        if "train" not in folders:
+            raise UsageError(f"{self.path} has no train folder.")
+        by_part = {part: _by_class(folder) for part, folder in folders.items()}
+        classes = sorted(by_part["train"], key=natural_order)
+        if not 2 <= len(classes) <= MOST_CLASSES:
+            raise UsageError(f"{folders['train']} needs 2 to {MOST_CLASSES:,} class folders, and has {len(classes):,}.")
+        files: list[Path] = []
+        given = {part: _add_files(files, by_part[part], classes, folders[part]) for part in sorted(folders)}
+        train, val, test = self.divide(given["train"], given.get("test", self.test_fraction), given.get("val"))
+
+        shape = (
+            schema.inputs.shape if schema else self._shape([files[row] for row in train.sample(SURVEYED_FILES).rows])
+        )
+        content = file_fingerprint(files, repr([classes, *(split.y.tolist() for split in given.values())]))
+        used = torch.cat([split.rows for split in (train, val, test) if split is not None]).sort().values
+        pixels = self._decoded(files, used, shape, content)
+        train, test = replace(train, source=pixels), replace(test, source=pixels)
+        note = f"{len(classes)} classes ({some(classes)}); images are read as {shape[2]} × {shape[1]}"
+        notes = (f"{note}, {'grey' if shape[0] == 1 else 'colour'}",)
+        val = None if val is None else replace(val, source=pixels)
+        return Data(train, val, test, schema or self.fit_schema(train, classes), content, notes)
+
+    def _shape(self, files: list[Path]) -> tuple[int, int, int]:
+        heights, widths, colours = zip(*map(size_and_colour, files), strict=True)
+        channels, height, width = 3 if any(colours) else 1, median_low(heights), median_low(widths)
+        if self.image_size is not None:
+            return channels, self.image_size, self.image_size
+        scale = min(USUAL_SIDE / max(height, width), 1)
+        return channels, max(round(height * scale), min(height, 8)), max(round(width * scale), min(width, 8))
+
+    def _decoded(self, files: list[Path], used: torch.Tensor, shape: tuple[int, ...], content: str) -> torch.Tensor:
+        """One entry a file. Those that no split uses stay untouched, and so take no memory or disk."""
+        layout = (len(files), *shape[1:], shape[0])
+        rows, size = used.tolist(), int(np.prod(shape))
+
+        def each() -> "zip[tuple[int, np.ndarray]]":
+            return zip(rows, decode_all([files[row] for row in rows], shape), strict=True)
+
+        with progress_bar("read", len(rows), "image", delay=2) as bar:
+            if len(files) * size <= self.memory_gb * 1e9:
+                pixels = np.zeros(layout, np.uint8)
+                for row, image in each():
+                    pixels[row] = image
+                    bar.update()
+                return torch.from_numpy(pixels)
+            key = hashlib.sha256(f"{content} {layout} {fingerprint(used)}".encode()).hexdigest()[:24]
+            cache = self.data_folder() / "decoded-images" / f"{key}.bytes"
+            with FileLock(cache.with_suffix(".lock")):
+                if not cache.exists():
+                    with replacing(cache) as file:
+                        file.truncate(len(files) * size)
+                        for row, image in each():
+                            file.seek(row * size)
+                            file.write(image.tobytes())
+                            bar.update()
+        with warnings.catch_warnings(action="ignore"):  # torch warns that the mapping is read-only
+            return torch.from_numpy(np.memmap(cache, np.uint8, "r", shape=layout))
+
+
+def part_folders(root: Path) -> dict[str, Path]:
+    if not root.is_dir():
+        raise UsageError(f"there is no folder {root}.")
+    found = {PARTS[fold(child.name)]: child for child in _subfolders(root) if fold(child.name) in PARTS}
+    # A class may be called train; then it holds images, and no folders.
+    return found if any(map(_subfolders, found.values())) else {"train": root}
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(child for child in folder.iterdir() if child.is_dir() and not is_hidden(child.name))
+
+
+def _by_class(folder: Path) -> dict[str, list[Path]]:
+    """Folders whose names differ only in case or spacing are one class."""
+    names: dict[str, str] = {}
+    found: dict[str, list[Path]] = {}
+    for child in _subfolders(folder):
+        if files := image_files(child):
+            found.setdefault(names.setdefault(fold(child.name), child.name.strip()), []).extend(files)
+    if not found:
+        raise UsageError(f"{folder} has no class folders with images. Put each class's images in a folder of its name.")
+    return found
+
+
+def _add_files(files: list[Path], by_class: dict[str, list[Path]], classes: list[str], folder: Path) -> Split:
+    codes, first, y = {fold(name): code for code, name in enumerate(classes)}, len(files), []
+    for name in sorted(by_class, key=natural_order):
+        if fold(name) not in codes:
+            raise UsageError(f"{folder} has a class {name!r} that the training folder lacks.")
+        files += by_class[name]
+        y += [codes[fold(name)]] * len(by_class[name])
+    return Split(torch.empty(0), torch.arange(first, len(files)), torch.tensor(y))

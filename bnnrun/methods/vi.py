@@ -1,0 +1,59 @@
+"""Mean-field variational inference: loss = mean NLL + β·KL / N (Blundell et al.; arXiv 1505.05424)."""
+
+import math
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from bnnrun.methods.base import Clock, GradientMethod, GradientOptions, Loss, Problem, kl_weight
+from bnnrun.nn.mean_field import Estimator, MeanField
+from bnnrun.options import Positive
+
+
+class Options(GradientOptions):
+    estimator: Estimator
+    samples: Annotated[int, Field(ge=1, le=1024)]
+    sigma0: Positive
+    prior_std: Positive
+    beta: Positive
+
+    def build(self, problem: Problem) -> "VariationalInference":
+        return VariationalInference(self, problem)
+
+
+class VariationalInference(GradientMethod[Options]):
+    beta: Tensor
+
+    def __init__(self, options: Options, problem: Problem) -> None:
+        super().__init__(options, problem)
+        self.posterior = MeanField(problem.new_network(), options.sigma0, options.estimator, log_scale=True)
+        self.passes = options.samples
+        self.register_buffer("beta", torch.zeros(()), persistent=False)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": self.posterior.means}, {"params": list(self.posterior.scales), "weight_decay": 0.0}]
+
+    def begin_step(self, clock: Clock) -> None:
+        self.beta.fill_(self.options.beta * kl_weight(clock.progress))
+
+    def kl(self) -> Tensor:
+        """From the prior N(0, prior_std²), summed over the weights."""
+        mean, log_sigma = (
+            torch.cat([part.flatten() for part in parts]) for parts in zip(*self.posterior.pairs(), strict=True)
+        )
+        sigma, prior_std = log_sigma.exp(), self.options.prior_std
+        squares = (mean.dot(mean) + sigma.dot(sigma)) / (2 * prior_std**2)
+        return squares - log_sigma.sum() + len(mean) * (math.log(prior_std) - 0.5)
+
+    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
+        nll = self.likelihood.nll(self.posterior(x), y)
+        with torch.autocast(x.device.type, enabled=False):
+            return Loss(nll + self.beta * self.kl() / self.train_size, nll)
+
+    def draw(self, x: Tensor, index: int) -> Tensor:
+        return self.posterior(x)
+
+    def diagnostics(self, optimizer: Any, steps: int) -> dict[str, float]:
+        return {"kl": self.kl().item(), "sigma_mean": self.posterior.mean_sigma()}

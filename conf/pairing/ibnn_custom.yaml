@@ -1,0 +1,3 @@
+# @package _global_
+method:
+  variational_lr_per_component: 0.001
