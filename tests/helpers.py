@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-import hydra
+import numpy as np
+import pandas as pd
 import torch
-from omegaconf import OmegaConf
 
 from bnnrun.cli import main
-from bnnrun.commands.overrides import choices, read_arguments
-from bnnrun.config import parse_config
+from bnnrun.commands.overrides import choices
+from bnnrun.commands.train import compose_config
 from bnnrun.devices import CPU
 from bnnrun.training.session import set_up
 from bnnrun.training.step import Stepper
@@ -57,14 +57,23 @@ def start(*words, **options):
 
 
 def configure(*settings):
-    with hydra.initialize_config_module("bnnrun_conf", version_base="1.3"):
-        composed = hydra.compose("config", read_arguments(list(settings)).overrides)
-    values = OmegaConf.to_container(composed, resolve=True)
-    return parse_config({key: values[key] for key in values.keys() - {"suggested", "reset"}} | {"recipe": None})
+    return compose_config(list(settings))
 
 
 def prepare(*settings):
     return set_up(configure(*settings), CPU)
+
+
+def houses(count=200, seed=0):
+    """A made-up table with a column of each kind."""
+    random = np.random.default_rng(seed)
+    area, age = random.uniform(40, 200, count).round(1), random.uniform(0, 80, count).round(2)
+    district, garden = random.choice(["Nord", "Süd", "Île Verte"], count), random.choice(["no", "yes"], count)
+    price = 2000 * area - 500 * age + 40_000 * (district == "Nord") + random.normal(1e5, 8000, count)
+    sold = pd.Timestamp("2018-01-01") + pd.to_timedelta(random.integers(0, 1500, count), "D")
+    age[random.random(count) < 0.1] = np.nan
+    columns = {"area": area, "age": age, "district": district, "garden": garden, "sold": sold.date}
+    return pd.DataFrame(columns | {"price": price.round(2)})
 
 
 def result_of(folder):

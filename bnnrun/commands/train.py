@@ -47,9 +47,22 @@ def run_hydra(job: Callable[[DictConfig], Any], arguments: Arguments) -> None:
 
 def job_settings(composed: DictConfig) -> tuple["Config", bool]:
     """The checked config of the job that Hydra is running, and whether to start it over."""
+    show_messages()
+    config, reset = _checked(composed, HydraConfig.get().runtime.choices.get("recipe"))
+    # A job that the scheduler starts again must go on, whatever its command line says.
+    restarts = (os.environ.get(name, "0") for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))
+    return config, reset and all(count == "0" for count in restarts)
+
+
+def compose_config(words: list[str]) -> "Config":
+    """The config that `bnnrun train` would make of these words, for scripts that drive the trainer themselves."""
+    with hydra.initialize_config_module("bnnrun_conf", version_base="1.3"):
+        return _checked(hydra.compose("config", read_arguments(words).overrides), None)[0]
+
+
+def _checked(composed: DictConfig, recipe: str | None) -> tuple["Config", bool]:
     from bnnrun.config import parse_config
 
-    show_messages()
     try:
         values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
@@ -58,11 +71,8 @@ def job_settings(composed: DictConfig) -> tuple["Config", bool]:
     reset = values.pop("reset", False)
     if not isinstance(reset, bool):
         raise UsageError(f"reset={reset}: the value should be true or false.")
-    recipe = HydraConfig.get().runtime.choices.get("recipe")
-    config = parse_config({"recipe": recipe if recipe in choices("recipe") and recipe != "none" else None} | values)
-    # A job that the scheduler starts again must go on, whatever its command line says.
-    restarts = (os.environ.get(name, "0") for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))
-    return config, reset and all(count == "0" for count in restarts)
+    applied = recipe if recipe in choices("recipe") and recipe != "none" else None
+    return parse_config({"recipe": applied} | values), reset
 
 
 def print_outcome(outcome: "Outcome | None") -> None:

@@ -1,0 +1,217 @@
+"""Times bnnrun's trainer and prediction path beside the baselines in textbook.py. It needs no data.
+
+python scripts/benchmark.py [GROUP ...] [--device DEVICE] [--rounds N] [--set KEY=VALUE ...]
+"""
+
+import argparse
+import importlib.util
+import io
+import multiprocessing
+import platform
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import textbook
+import torch
+from textbook import Step
+
+from bnnrun import cli
+from bnnrun.commands.train import compose_config
+from bnnrun.devices import choose_device
+from bnnrun.reporting.text import table
+from bnnrun.training.course import Batch, Course
+from bnnrun.training.session import Setup, set_up
+from bnnrun.training.step import Stepper
+
+SHAPES = {"mnist": (28, 28), "cifar": (32, 32, 3)}
+MLP = ["model=mlp", "model.hidden=200", "model.layers=2"]
+SHORTEST_TIMING = 0.25  # seconds
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: torch.device
+    folder: Path
+    extra: list[str]
+
+    def settings(self, data: str, *settings: str) -> list[str]:
+        source = ["dataset=arrays", f"dataset.path={self.folder / data}.npz", "dataset.val_fraction=0"]
+        return [*source, "trainer.batch_size=128", "trainer.epochs=100000", *settings, *self.extra]
+
+    def setup(self, data: str, *settings: str) -> Setup:
+        return set_up(compose_config(self.settings(data, *settings)), self.device)
+
+    def trainer(self, data: str, *settings: str) -> Step:
+        """A step of the real trainer, with the making of its batch."""
+        setup = self.setup(data, *settings)
+        stepper = Stepper(setup.config, setup.predictor.method, self.device, setup.predictor.ranks)
+        batches, steps = endless_batches(setup), count()
+        return lambda: stepper(next(batches), next(steps), 10**9)
+
+    def plain(self, data: str, *settings: str) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
+        """A network and one ready batch, for a baseline."""
+        setup = self.setup(data, "method=sgd", "model.dropout=0", *settings)
+        batch = next(endless_batches(setup))
+        return setup.predictor.method.network, batch.x, batch.y
+
+    def per_image_batches(self, batch_size: int) -> textbook.Batches:
+        arrays, workers = np.load(self.folder / "cifar.npz"), 0 if self.device.type == "cpu" else 4
+        return textbook.per_image_batches(arrays["x_train"], arrays["y_train"], batch_size, workers)
+
+
+def endless_batches(setup: Setup) -> Iterator[Batch]:
+    course, step = Course(setup.config, setup.data, setup.predictor), 0
+    while True:
+        yield from course.batches(step)
+        step += course.epoch_at(step).steps
+
+
+def bgd(bench: Bench, data: str, model: list[str]) -> dict[str, Step]:
+    return {
+        "textbook BGD, K = 10": textbook.bgd_step(*bench.plain(data, *model)),
+        "bgd local": bench.trainer(data, *model, "method=bgd"),
+        "bgd weights, K = 10": bench.trainer(data, *model, "method=bgd", "method.estimator=weights"),
+        "plain network": bench.trainer(data, *model, "method=sgd", "method.clip=null"),
+    }
+
+
+def ibnn(bench: Bench, model: str, batch_on_cpu: int) -> dict[str, Step]:
+    batch = batch_on_cpu if bench.device.type == "cpu" else 128
+    plain = [f"recipe=sgd_{model}_cifar10", "model.dropout=0", "method.clip=null", "method.lr=1e-3"]
+    ours = [f"recipe=ibnn_{model}_cifar10", "method.lr=1e-3", f"trainer.batch_size={batch}"]
+    return {
+        f"plain network, {2 * batch} rows": bench.trainer("cifar", *plain, f"trainer.batch_size={2 * batch}"),
+        f"ibnn, {batch} × 2 rows": bench.trainer("cifar", *ours),
+        "textbook iBNN": textbook.ibnn_step(
+            bench.plain("cifar", *plain)[0], bench.per_image_batches(batch), bench.device
+        ),
+    }
+
+
+def prediction(bench: Bench) -> dict[str, Step]:
+    plain, ours = (bench.setup("cifar", f"recipe={method}_vgg16_cifar10") for method in ("sgd", "ibnn"))
+    images = plain.predictor.batch_size
+    return {
+        f"plain network, {8 * images} images": partial(plain.predictor.summarize, plain.data.train.sample(8 * images)),
+        f"ibnn, {images} images × 8 draws": partial(ours.predictor.summarize, ours.data.train.sample(images), 1),
+    }
+
+
+def batches(bench: Bench) -> dict[str, Step]:
+    ours = endless_batches(bench.setup("cifar", "dataset.augment=true"))
+    return {"per-image loader": partial(next, bench.per_image_batches(128)), "bnnrun": partial(next, ours)}
+
+
+def vi(bench: Bench, data: str, model: list[str], estimator: str) -> dict[str, Step]:
+    """Like against like: one draw of the weights for the batch, or noise of its own for each example."""
+    kind = {"weights": "Reparameterization", "local": "Flipout"}[estimator]
+    return {
+        f"bayesian-torch {kind}": textbook.bayesian_torch_step(*bench.plain(data, *model), kind),
+        f"vi {estimator}": bench.trainer(data, *model, "method=vi", f"method.estimator={estimator}"),
+    }
+
+
+GROUPS: dict[str, Callable[[Bench], dict[str, Step]]] = {
+    "bgd-mlp": partial(bgd, data="mnist", model=MLP),
+    "bgd-cnn": partial(bgd, data="cifar", model=["model=cnn"]),
+    "ibnn-vgg16": partial(ibnn, model="vgg16", batch_on_cpu=128),
+    "ibnn-wrn": partial(ibnn, model="wrn28x10", batch_on_cpu=16),
+    "predict-vgg16": prediction,
+    "batches": batches,
+    **{f"vi-mlp-{e}": partial(vi, data="mnist", model=MLP, estimator=e) for e in ("weights", "local")},
+    **{f"vi-cnn-{e}": partial(vi, data="cifar", model=["model=cnn"], estimator=e) for e in ("weights", "local")},
+}
+
+
+def time_group(name: str, bench: Bench, rounds: int) -> list[list[Any]]:
+    """The candidates take turns, so that a slow spell of the machine falls on all of them."""
+
+    def seconds(step: Step, repeats: int) -> float:
+        started = time.perf_counter()
+        for _ in range(repeats):
+            step()
+        if bench.device.type == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - started) / repeats
+
+    steps, repeats = GROUPS[name](bench), {}
+    for label, step in steps.items():
+        seconds(step, 1)
+        repeats[label] = max(round(SHORTEST_TIMING / seconds(step, 1)), 1)
+    timings = [[seconds(step, repeats[label]) for label, step in steps.items()] for _ in range(rounds)]
+    medians = [statistics.median(column) for column in zip(*timings, strict=True)]
+    peak = f"{peak_megabytes(bench.device):.0f}"
+    return [
+        [name, label, f"{1000 * own:.2f}", f"{own / medians[0]:.3f}", f"{medians[0] / own:.2f}", peak]
+        for label, own in zip(steps, medians, strict=True)
+    ]
+
+
+def peak_megabytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def command_peak(words: list[str], device: torch.device) -> float:
+    with redirect_stdout(io.StringIO()):
+        assert cli.main(words) == 0
+    return peak_megabytes(device)
+
+
+def memory_of_test(bench: Bench) -> list[list[Any]]:
+    settings = bench.settings("cifar", "method=ibnn", "model=cnn", "trainer.max_steps=2", "dataset.limit=256")
+    in_new_process(command_peak, ["train", *settings, f"out={bench.folder}", "name=run"], bench.device)
+    test = ["test", str(bench.folder / "run"), "--device", str(bench.device), "-n"]
+    peaks = {n: in_new_process(command_peak, [*test, n], bench.device) for n in ("1", "50")}
+    return [["memory", f"test -n {n}", None, None, None, f"{peak:.0f}"] for n, peak in peaks.items()]
+
+
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Peak memory belongs to a process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"the start of any of: {', '.join(GROUPS)}, memory")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="such as trainer.precision=bf16")
+    options = parser.parse_args()
+    device = choose_device(options.device)
+    names = [name for name in (*GROUPS, "memory") if name.startswith(tuple(options.groups or [""]))]
+    if importlib.util.find_spec("bayesian_torch") is None and any(name.startswith("vi") for name in names):
+        print("The vi groups are left out. They need: pip install --no-deps bayesian-torch")
+        names = [name for name in names if not name.startswith("vi")]
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
+    print(f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}", *options.set, flush=True)
+    rows, random = [], np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, shape in SHAPES.items():
+            x, y = random.integers(0, 256, (12_800, *shape), np.uint8), np.arange(12_800) % 10
+            np.savez(Path(folder, name), x_train=x, y_train=y, x_test=x[:256], y_test=y[:256])
+        bench = Bench(device, Path(folder), options.set)
+        for name in names:
+            print(f"Measuring {name}", file=sys.stderr)
+            rows += (
+                memory_of_test(bench) if name == "memory" else in_new_process(time_group, name, bench, options.rounds)
+            )
+    print(table(["group", "work", "median ms", "time / first", "first / time", "peak MB"], rows, text_columns=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import assert_identical, bnnrun, configure, refused, result_of, train
+from PIL import Image
+
+from bnnrun.data.images import decode_all
+
+COLOURS = {"blue": (20, 20, 220), "green": (20, 220, 20), "red": (220, 20, 20)}
+
+
+def paint(folder, colour, count, seed=0):
+    Path(folder).mkdir(parents=True)
+    random = np.random.default_rng(seed)
+    for index in range(count):
+        pixels = (np.array(colour) + random.normal(0, 10, (12 + index % 3, 12, 3))).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(f"{folder}/{index}.{('png', 'JPG', 'bmp')[index % 3]}")
+
+
+def load(kind, path, *extra):
+    return configure(f"dataset={kind}", f"dataset.path={path}", *extra).dataset.load()
+
+
+@pytest.fixture
+def photos():
+    for name, colour in COLOURS.items():
+        paint(f"photos/Train/{name}", colour, 30)
+    paint("photos/test/RED", COLOURS["red"], 5, seed=1)
+    Path("photos/Train/red/._0.png").write_text("metadata")
+    paint("photos/Train/.ipynb_checkpoints", (0, 0, 0), 1)
+    return "photos"
+
+
+def test_classes_are_matched_by_name_and_hidden_files_skipped(photos):
+    data = load("images", photos)
+    assert data.schema.target.classes == ["blue", "green", "red"]
+    assert (len(data.train), len(data.val), data.test.y.tolist()) == (81, 9, [2] * 5)
+    assert data.schema.inputs.shape == (3, 13, 12)
+
+
+def test_the_disk_cache_holds_the_same_pixels(photos):
+    in_memory = load("images", photos, "dataset.limit=20")
+    for _ in range(2):
+        assert_identical(
+            load("images", photos, "dataset.limit=20", "dataset.memory_gb=0").train.raw(), in_memory.train.raw()
+        )
+    assert len(list(Path("data/decoded-images").glob("*.bytes"))) == 1
+
+
+def test_modes_and_rotation_decode_to_what_a_viewer_shows():
+    grey = np.tile(np.arange(0, 240, 30, dtype=np.uint8), (8, 1))
+    Image.fromarray(grey).save("plain.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(grey).convert("P").save("palette.gif")
+    Image.fromarray(np.dstack([np.zeros_like(grey), 255 - grey])).save("transparent.png")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(grey).copy()).save("turned.png", exif=exif)
+    for decoded in decode_all(sorted(Path().glob("*.*")), (3, 8, 8)):
+        assert (decoded == grey[..., None]).all()
+
+
+def test_bad_folders_are_refused_with_the_cause(photos, capsys):
+    def refusal(path):
+        return refused(capsys, "train", "dataset=images", f"dataset.path={path}")
+
+    assert "no class folders" in refusal("photos/Train/red")
+    cut = Path("photos/Train/red/0.png")
+    cut.write_bytes(cut.read_bytes()[:100])
+    assert "red/0.png is damaged" in refusal(photos)
+    paint("photos/test/pink", (255, 200, 200), 1)
+    assert "'pink'" in refusal(photos)
+
+
+def test_a_folder_trains_predicts_and_detects_other_images(photos):
+    run = train("method=ibnn", "model=cnn", "dataset=images", f"dataset.path={photos}", "trainer.epochs=10")
+    paint("new/a", COLOURS["green"], 3, seed=2)
+    paint("new/b", (255, 255, 255), 3)
+    assert bnnrun("predict", run, "new", "-o", "out.csv") == 0
+    out = pd.read_csv("out.csv")
+    assert out["file"].tolist()[:2] == ["a/0.png", "a/1.JPG"]
+    assert out["prediction"].tolist()[:3] == ["green"] * 3 and out["unfamiliar"][3:].all()
+    np.savez("white.npz", np.ones((4, 20, 20), np.float32))
+    assert bnnrun("ood", run, "--against", "new/b", "white.npz") == 0
+    assert [found["distance"]["auroc"] for found in result_of(run / "ood")["detection"].values()] == [1, 1]
+
+
+def test_array_layouts_and_scales_give_the_same_inputs():
+    x, y = np.random.default_rng(0).integers(0, 256, (60, 8, 9, 3), np.uint8), np.arange(60) % 3
+    np.savez("bytes.npz", x_train=x, y_train=y)
+    np.savez("floats.npz", X_train=x.transpose(0, 3, 1, 2) / 255, y_train=y[:, None])
+    first, second = (load("arrays", name) for name in ("bytes.npz", "floats.npz"))
+    torch.testing.assert_close(*(data.schema.inputs.preprocessor()(data.train.raw()) for data in (first, second)))
+    assert first.schema.target == second.schema.target
+
+
+def test_a_cifar_recipe_runs_on_arrays():
+    x, y = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), np.uint8), np.arange(12) % 2
+    np.savez("a.npz", x_train=x[:8], y_train=y[:8], x_test=x[8:], y_test=y[8:])
+    run = train("recipe=ibnn_vgg16_cifar100", "dataset=arrays", "dataset.path=a.npz", "trainer.max_steps=1")
+    assert torch.load(run / "checkpoint.pt")["schema"]["inputs"]["mean"] == [0.485, 0.456, 0.406]
+    assert result_of(run)["test"]["n"] == 4 and "val" not in result_of(run)
+
+
+def test_feature_rows_learn_a_number():
+    x = np.random.default_rng(0).normal(size=(400, 3)) + 1e9
+    np.savez("a.npz", x_train=x[:300], y_train=x[:300, 0] - 1e9, x_val=x[300:], y_val=x[300:, 0] - 1e9)
+    result = result_of(train("method=sgd", "dataset=arrays", "dataset.path=a.npz", "trainer.epochs=20"))
+    assert result["test"]["rmse"] < 0.15 and result["val"]["n"] == 100
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"x": np.zeros((9, 2))}, "no array x_train"),
+        ({"x_train": np.zeros((9, 2)), "y_train": np.eye(9)}, "one label or number for each"),
+        ({"x_train": np.full((9, 2), np.inf), "y_train": np.arange(9.0)}, "x_train[0]"),
+        ({"x_train": np.array([{}] * 9), "y_train": np.arange(9.0)}, "not made of plain arrays"),
+    ],
+)
+def test_bad_arrays_are_refused_with_the_cause(arrays, cause, capsys):
+    np.savez("a.npz", **arrays)
+    assert cause in refused(capsys, "train", "dataset=arrays", "dataset.path=a.npz")

@@ -1,0 +1,210 @@
+import csv
+import datetime
+import io
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import configure, houses, refused
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bnnrun.data.tables import columns, files
+
+
+def load(path, *extra, target="price"):
+    return configure("dataset=table", f"dataset.path={path}", f"dataset.target={target}", *extra).dataset.load()
+
+
+def assert_same_data(data, clean):
+    assert data.schema.target.classes == clean.schema.target.classes
+    for part in ("train", "val", "test"):
+        ours, theirs = getattr(data, part), getattr(clean, part)
+        torch.testing.assert_close(ours.raw(), theirs.raw(), equal_nan=True)
+        torch.testing.assert_close(ours.y, theirs.y)
+
+
+def saved(frame, name="clean.csv"):
+    frame.to_csv(name, index=False)
+    return name
+
+
+def refusal(capsys, text, *extra, target="y"):
+    Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return refused(capsys, "train", "dataset=table", "dataset.path=t.csv", f"dataset.target={target}", *extra)
+
+
+def rows(line, count=40):
+    return "".join(line.format(i=i, half=i % 2, x=i * 7 % 13 + 0.5) + "\n" for i in range(count))
+
+
+FORMS = st.fixed_dictionaries(
+    {
+        "separator": st.sampled_from(",;\t|"),
+        "newline": st.sampled_from(["\n", "\r\n", "\r"]),
+        "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        "dates": st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"]),
+        "case": st.sampled_from([str, str.upper, str.title]),
+        "accents": st.sampled_from(["NFC", "NFD"]),
+        "gap": st.sampled_from(["", "NA", "n/a", "?"]),
+        "yes_no": st.sampled_from([("no", "yes"), ("FALSE", "TRUE"), ("N", "Y")]),
+        "index": st.sampled_from([None, "", "Unnamed: 0"]),
+        **dict.fromkeys(["comma", "thousands", "bom", "title", "empty", "spaces", "trailing", "total"], st.booleans()),
+    }
+)
+
+
+def write_as(frame, form):
+    def cell(value):
+        if isinstance(value, datetime.date):
+            return value.strftime(form["dates"])
+        if isinstance(value, float):
+            text = f"{value:,}" if form["thousands"] else repr(value)
+            return form["gap"] if np.isnan(value) else text.translate({44: 46, 46: 44}) if form["comma"] else text
+        if value in ("no", "yes"):
+            return form["yes_no"][value == "yes"]
+        return unicodedata.normalize(form["accents"], form["case"](str(value)))
+
+    lines = [[cell(value) for value in row] for row in [frame.columns, *frame.itertuples(index=False)]]
+    if form["index"] is not None:
+        lines = [[str(number - 1) if number else form["index"], *line] for number, line in enumerate(lines)]
+    if form["total"]:
+        lines.append(["Total", *["1"] * (len(lines[0]) - 1)])
+    lines = [[f" {c} " if form["spaces"] else c for c in line] + [""] * form["trailing"] for line in lines]
+    if form["empty"]:
+        lines = [*lines[:5], [], [""] * len(lines[0]), *lines[5:], []]
+    if form["title"]:
+        lines = [["Price"], ["Sales, by district; 2020"], [], *lines]
+    text = io.StringIO()
+    csv.writer(text, delimiter=form["separator"], lineterminator=form["newline"], quoting=form["quoting"]).writerows(
+        lines
+    )
+    Path("saved.csv").write_bytes(text.getvalue().encode("utf-8-sig" if form["bom"] else "utf-8"))
+    return "saved.csv"
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(FORMS)
+def test_any_saved_form_gives_the_clean_files_data(form):
+    assert_same_data(load(write_as(houses(), form)), load(saved(houses())))
+
+
+def test_workbooks_parquet_and_small_blocks_give_the_same_data(monkeypatch):
+    frame = houses()
+    clean = load(saved(frame))
+    frame.set_index(frame.index * 3 + 7).to_parquet("t.parquet")
+    with pd.ExcelWriter("t.xlsx", engine="openpyxl") as book:
+        pd.DataFrame({"about": ["the data is on the next sheet"]}).to_excel(book, sheet_name="cover")
+        frame.to_excel(book, sheet_name="data", startrow=2, startcol=1)
+    monkeypatch.setattr(files, "CELLS_PER_BLOCK", 100)
+    for name in ("t.parquet", "t.xlsx", "clean.csv"):
+        assert_same_data(load(name), clean)
+
+
+def test_columns_are_read_by_kind_and_the_log_says_how():
+    frame = houses().assign(
+        site="north", row=range(1, 201), customer_id=np.arange(200) * 37 % 199, mine=np.arange(200) % 7
+    )
+    frame["remark"] = [f"seen on visit number {i}" if i % 9 == 0 else "" for i in range(200)]
+    frame["code"] = [f"H{i}" for i in range(200)]
+    frame.loc[:2, "price"] = np.nan
+    data = load(saved(frame), "dataset.drop=MINE")
+    kinds = {column.name: column.kind for column in data.schema.inputs.columns}
+    assert kinds == {"area": "number", "age": "number", "district": "category", "garden": "yes/no", "sold": "date"}
+    notes = "\n".join(data.notes)
+    for line in ("site: left out (constant", "row: left out (an id", "customer_id: left out (an id", "code: left out"):
+        assert line in notes
+    assert "remark: left out (free text" in notes and "Rows without a target: 3" in notes
+    assert len(data.train) + len(data.val) + len(data.test) == 197
+
+
+def test_preprocessing_is_fitted_on_training_rows_alone():
+    frame = houses()
+    data = load(saved(frame))
+    train = frame.iloc[data.train.rows]
+    assert data.schema.inputs.mean[:2] == pytest.approx([train["area"].mean(), train["age"].mean()])
+    assert data.schema.target.std == pytest.approx(train["price"].std(ddof=0))
+    frame.loc[data.test.rows.tolist(), ["area", "district"]] = [1e6, "elsewhere"]
+    assert load(saved(frame)).schema == data.schema
+
+
+@pytest.mark.parametrize(
+    ("labels", "extra", "classes"),
+    [
+        (["NA", "None", "EU"], [], ["EU", "NA", "None"]),
+        (["01", "1", "2"], [], ["01", "1", "2"]),
+        (["10", "2", "2.0", "NA"], [], ["2", "10"]),
+        (["Cat", "cat ", "dog", "Cat"], [], ["Cat", "dog"]),
+        (["a", "b", "NA"], ["dataset.missing=NA"], ["a", "b"]),
+        (["1", "2", "3"], ["dataset.task=regression"], None),
+        (["0.5", "1.5", "2.5"], [], None),
+        (["1", "2", "other"], ["dataset.task=classification"], ["1", "2", "other"]),
+    ],
+)
+def test_labels_and_tasks(labels, extra, classes):
+    Path("t.csv").write_text("x,y\n" + "".join(f"{i * 0.37},{labels[i % len(labels)]}\n" for i in range(60)))
+    assert load("t.csv", *extra, target="y").schema.target.classes == classes
+
+
+def test_a_test_file_is_matched_by_name():
+    frame = houses()
+    frame[150:].iloc[:, ::-1].replace({"Nord": "NORD"}).to_csv("test.tsv", sep="\t")
+    data = load(saved(frame[:150]), "dataset.test_path=test.tsv", target="district")
+    assert [data.schema.target.classes[code] for code in data.test.y] == frame["district"][150:].tolist()
+    area = data.test.raw()[:, 0] * data.schema.inputs.std[0] + data.schema.inputs.mean[0]
+    assert area.tolist() == pytest.approx(frame["area"][150:].tolist(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cell", "number"),
+    [("$1,234.50", 1234.5), ("−2.5", -2.5), ("(3.5)", -3.5), ("12.5%", 0.125), ("1 234.5", 1234.5), ("+.5e1", 5.0)],
+)
+def test_spellings_of_a_number(cell, number):
+    Path("t.csv").write_text(f'x,y\n1,"{cell}"\n' + rows("{x},{x}"))
+    data = load("t.csv", target="y")
+    assert {
+        int(row): y for split in (data.train, data.val, data.test) for row, y in zip(split.rows, split.y, strict=True)
+    }[0] == number
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x,y\n" + rows("{x},{x}") + "\nheavy,1.5\n", "row 43, column 'x': 'heavy' is not a finite number"),
+        ("x,y\n" + rows("{x},{x}") + "inf,1.5\n", "row 42, column 'x': 'inf'"),
+        ("x,y\n" + rows("{x},{x}") + "1,tbd\n", "row 42, column 'y': 'tbd'"),
+        ("x;y\n" + rows("1,{i:03};{half}"), "dataset.decimal=comma"),
+        ("x,y\n" + rows("0{half}/02/2020,{x}").replace("00/", "03/"), "dataset.date_order=dmy"),
+        ("x,y\n" + rows("2020-01-1{half},{x}") + "2020-13-01,1\n", "'2020-13-01' is not a date"),
+        ("x,z,y\n" + rows("{x},1,{x}") + "1,2\n1,2,3\n", "row 42: 2 cells under a header of 3"),
+        ("x,y\n" + rows("{x},{x}") + "1,2,3\n", "row 42: 3 cells"),
+        ("x,x,y\n" + rows("{x},{x},{x}"), "2 columns called 'x'"),
+        ("x,yy\n" + rows("{x},{x}"), "no column 'y'"),
+        ("x,y\n", "no rows"),
+        ("", "no rows"),
+        ("x,y\n" + rows("{x},same"), "one value"),
+        ("x,y\n" + rows("{x},name{i}"), "40 classes in 40 rows"),
+        ("x,y\n" + rows("1,{x}"), "no column to learn from"),
+        (("é,y\n" + rows("{x},{x}")).encode("cp1252"), "dataset.encoding=cp1252"),
+        ("y" + ",x" * 10_000 + "\n1\n", "limit is 10,000"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_bad_tables_are_refused_with_the_cause(text, cause, capsys):
+    assert cause in refusal(capsys, text)
+    assert not Path("experiments").exists()
+
+
+def test_options_settle_what_is_ambiguous():
+    Path("t.csv").write_bytes(("é;y\n" + rows("1,{i:03};{half}")).encode("cp1252"))
+    for mark, mean in (("comma", 1.02), ("point", 1020)):
+        data = load("t.csv", "dataset.encoding=cp1252", f"dataset.decimal={mark}", "dataset.numeric=é", target="y")
+        assert data.schema.inputs.mean[0] == pytest.approx(mean, rel=0.01)
+
+
+def test_too_many_categories(monkeypatch, capsys):
+    monkeypatch.setattr(columns, "MOST_CATEGORIES", 5)
+    assert "limit is 5" in refusal(capsys, "x,y\n" + rows("c{x},{x}"))
