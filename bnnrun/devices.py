@@ -1,5 +1,7 @@
 """Choosing a device, and seeding its random numbers."""
 
+import ctypes
+import platform
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +24,14 @@ def choose_device(name: str) -> torch.device:
         reason = first_line(error)[:100]
         raise UsageError(f"device={name} cannot be used ({reason}). Try auto, cpu, cuda or cuda:1.") from None
     return torch.device(name)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and faulting them in again takes up to a third of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def stream_seed(*purpose: object, index: int = 0) -> int:

@@ -29,7 +29,7 @@ from textbook import Step
 
 from bnnrun import cli
 from bnnrun.commands.train import compose_config
-from bnnrun.devices import choose_device
+from bnnrun.devices import choose_device, keep_freed_memory
 from bnnrun.reporting.text import table
 from bnnrun.training.course import Batch, Course
 from bnnrun.training.session import Setup, set_up
@@ -146,6 +146,7 @@ def time_group(name: str, bench: Bench, rounds: int) -> list[list[Any]]:
             torch.cuda.synchronize()
         return (time.perf_counter() - started) / repeats
 
+    keep_freed_memory()  # as the trainer does; the baselines get it too
     steps, repeats = GROUPS[name](bench), {}
     for label, step in steps.items():
         seconds(step, 1)

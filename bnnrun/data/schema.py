@@ -111,8 +111,8 @@ class _Normalize(nn.Module):
         self.register_buffer("shift", -inputs.black * scale - mean / std)
 
     def forward(self, images: Tensor) -> Tensor:
-        normalized = torch.addcmul(self.shift, images.flatten(2).float(), self.scale)
-        return normalized.view(images.shape).permute(0, 3, 1, 2)
+        x = images.flatten(2).to(torch.float32, copy=True)
+        return torch.addcmul(self.shift, x, self.scale, out=x).view(images.shape).permute(0, 3, 1, 2)
 
 
 class _Expand(nn.Module):

@@ -11,8 +11,9 @@ from bnnrun.likelihoods.base import Likelihood
 
 FEWEST_EXAMPLES = 20
 MOST_OUTPUTS = 20_000_000
-# A weak prior on the factor's logarithm. Without it, a split with no mistakes would drive the temperature to 0.
-LOG_FACTOR_STD = 0.5
+# A prior on the factor's logarithm, which matters for small splits alone. Claiming more certainty takes more
+# evidence: a few dozen examples often hold none of the large errors, or no mistake at all.
+WIDENING_STD, NARROWING_STD = 0.5, 0.05
 
 
 def calibrate(predictor: Predictor, val: Split | None) -> float | None:
@@ -28,7 +29,7 @@ def best_factor(likelihood: Likelihood, draws: Tensor, y: Tensor, tolerance: flo
 
     def cost(log_factor: float) -> float:
         nll = likelihood.predictive_nll(draws, y, math.exp(log_factor)).sum().item()
-        return (nll + 0.5 * (log_factor / LOG_FACTOR_STD) ** 2) / len(y)
+        return (nll + 0.5 * (log_factor / (WIDENING_STD if log_factor > 0 else NARROWING_STD)) ** 2) / len(y)
 
     best = minimize_scalar(cost, bounds=(-4, 5), method="bounded", options={"xatol": tolerance})
     return math.exp(best.x), float(best.fun)

@@ -1,7 +1,7 @@
 """The Bayesian Gradient Descent update (Zeno, Golan, Hoffer, Soudry; arXiv 1803.10123)."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -20,6 +20,8 @@ class BGD(torch.optim.Optimizer):
     The guard shortens μ's step where ‖Δμ/σ‖₂ would pass `guard`·sqrt(`batch_size`), and bounds h. ½‖Δμ/σ‖² is the
     KL by which the step moves the posterior, so the limit is in nats per example and does not depend on the size
     of the network. `guard=None` gives the published update.
+
+    A step works in the gradients' own memory, and clears them.
     """
 
     def __init__(
@@ -45,23 +47,31 @@ class BGD(torch.optim.Optimizer):
             return
         means, sigmas = [mean for mean, _ in used], [sigma for _, sigma in used]
         eta = self.param_groups[0]["lr"]
-        moves = torch._foreach_mul(sigmas, [mean.grad for mean in means])
-        two_h = torch._foreach_mul(sigmas, [sigma.grad for sigma in sigmas])
+        moves, h = [mean.grad for mean in means], [sigma.grad for sigma in sigmas]
+        torch._foreach_mul_(moves + h, sigmas + sigmas)
+        torch._foreach_mul_(h, 0.5)
         if self.guard is None:
             # sqrt(1 + h²) − h cancels to nothing for a large h; this form of it does not.
-            factors = [value.mul_(-0.5).asinh_().exp_() for value in two_h]
+            factors: Sequence[Tensor] = [value.asinh_().neg_().exp_() for value in h]
         else:
-            length = eta * torch.linalg.vector_norm(torch.stack(torch._foreach_norm(moves)))
-            shortening = (self.guard * math.sqrt(self.batch_size) / length).clamp(max=1)
-            largest = torch.stack([extreme for value in two_h for extreme in value.aminmax()]).abs().max()
-            self.guarded_steps.add_((shortening < 1) | (largest > 2 * LARGEST_H))
-            torch._foreach_mul_(moves, shortening)
-            torch._foreach_clamp_min_(two_h, -2 * LARGEST_H)
-            torch._foreach_clamp_max_(two_h, 2 * LARGEST_H)
-            factors = list(torch._foreach_mul(two_h, two_h))
-            torch._foreach_add_(factors, 4)
-            torch._foreach_sqrt_(factors)
-            torch._foreach_sub_(factors, two_h)
-            torch._foreach_mul_(factors, 0.5)
+            factors = self._guarded(moves, h, self.guard * math.sqrt(self.batch_size) / max(eta, 1e-30))
         torch._foreach_addcmul_(means, sigmas, moves, value=-eta)
         torch._foreach_mul_(sigmas, factors)
+        for tensor in means + sigmas:
+            tensor.grad = None
+
+    def _guarded(self, moves: Sequence[Tensor], h: Sequence[Tensor], longest: float) -> Sequence[Tensor]:
+        """Shortens `moves` where it must, and returns σ's factors."""
+        factors = torch._foreach_mul(h, h)
+        length = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(moves)))
+        acts = (length > longest) | (torch.stack([squares.amax() for squares in factors]).amax() > LARGEST_H**2)
+        if not acts.is_cpu or acts:  # asking a GPU would make the host wait, which costs more than these passes
+            self.guarded_steps.add_(acts)
+            torch._foreach_mul_(moves, (longest / length).clamp(max=1))
+            torch._foreach_clamp_min_(h, -LARGEST_H)
+            torch._foreach_clamp_max_(h, LARGEST_H)
+            factors = torch._foreach_mul(h, h)
+        torch._foreach_add_(factors, 1)
+        torch._foreach_sqrt_(factors)
+        torch._foreach_sub_(factors, h)
+        return factors

@@ -6,76 +6,15 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn import functional as F
 
+from bnnrun.nn.gaussian_layers import GaussianLayer, LocalConv2d, LocalLinear, WeightsLinear
 from bnnrun.nn.surgery import rebuild_as, replace_layers
 
 Estimator = Literal["weights", "local"]
-
-
-class GaussianLayer(nn.Module):
-    """A layer that adds its own noise while MeanField lends it a σ, and is the plain layer otherwise."""
-
-    weight_sigma: Tensor | None = None
-    bias_sigma: Tensor | None = None
-
-
-class GaussianLinear(GaussianLayer, nn.Linear):
-    local = True
-    paired = False
-    copies = 1
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.weight_sigma is None:
-            return F.linear(x, self.weight, self.bias)
-        if not self.local:
-            return self._weight_draws(x, self.weight_sigma)
-        mean = F.linear(x, self.weight, self.bias)
-        if x.dim() > 2:
-            return mean + self._sign_flips(x, self.weight_sigma)
-        bias_variance = None if self.bias_sigma is None else self.bias_sigma.square()
-        variance = F.linear(x.square(), self.weight_sigma.square(), bias_variance)
-        # The root has an infinite slope at 0, which a row of zeros reaches where there is no bias.
-        return torch.addcmul(mean, (variance + 1e-16).sqrt(), torch.randn_like(mean))
-
-    def _weight_draws(self, x: Tensor, sigma: Tensor) -> Tensor:
-        """x is `copies` batches, one after another; each meets its own draw of the weights."""
-        blocks = x.reshape(self.copies, -1, self.in_features)
-        out = torch.bmm(blocks, self._draws(self.weight, sigma).mT)
-        if self.bias_sigma is not None:
-            out = out + self._draws(self.bias, self.bias_sigma)[:, None]
-        return out.reshape(*x.shape[:-1], self.out_features)
-
-    def _draws(self, mean: Tensor, sigma: Tensor) -> Tensor:
-        if not self.paired:
-            return torch.addcmul(mean, sigma, mean.new_empty(self.copies, *mean.shape).normal_())
-        offset = sigma * mean.new_empty(self.copies // 2, *mean.shape).normal_()
-        return torch.cat([mean + offset, mean - offset])
-
-    def _sign_flips(self, x: Tensor, sigma: Tensor) -> Tensor:
-        """For weights that an example uses at several positions, where independent outputs would be wrong."""
-        positions = [1] * (x.dim() - 2)
-        flipped = x * _signs(x, len(x), *positions, self.in_features)
-        noise = F.linear(flipped, sigma * torch.randn_like(sigma))
-        noise = noise * _signs(noise, len(x), *positions, self.out_features)
-        if self.bias_sigma is None:
-            return noise
-        return noise + self.bias_sigma * x.new_empty(len(x), *positions, self.out_features).normal_()
-
-
-class GaussianConv2d(GaussianLayer, nn.Conv2d):
-    """Flipout (Wen et al.; arXiv 1803.04386): one draw of the kernel, with signs flipped anew for each example."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        mean = self._conv_forward(x, self.weight, self.bias)
-        if self.weight_sigma is None:
-            return mean
-        kernel = self.weight_sigma * torch.randn_like(self.weight_sigma)
-        noise = self._conv_forward(x * _signs(x, len(x), self.in_channels, 1, 1), kernel, None)
-        out = mean.addcmul_(noise, _signs(noise, len(x), self.out_channels, 1, 1))
-        if self.bias_sigma is None:
-            return out
-        return out.add_((self.bias_sigma * x.new_empty(len(x), self.out_channels).normal_())[:, :, None, None])
+LAYERS: dict[str, dict[type, type[GaussianLayer]]] = {
+    "weights": {nn.Linear: WeightsLinear},
+    "local": {nn.Linear: LocalLinear, nn.Conv2d: LocalConv2d},
+}
 
 
 class MeanField(nn.Module):
@@ -90,11 +29,9 @@ class MeanField(nn.Module):
         self, network: nn.Module, sigma0: float = 0.05, estimator: Estimator = "local", log_scale: bool = False
     ) -> None:
         super().__init__()
-        if estimator not in ("weights", "local"):
+        if estimator not in LAYERS:
             raise ValueError(f"estimator must be 'weights' or 'local', not {estimator!r}")
-        kinds: dict[type, type[GaussianLayer]] = {nn.Linear: GaussianLinear}
-        if estimator == "local":
-            kinds[nn.Conv2d] = GaussianConv2d
+        kinds = LAYERS[estimator]
         owners = [id(parameter) for module in network.modules() for parameter in module.parameters(recurse=False)]
 
         def convert(layer: nn.Module) -> nn.Module:
@@ -108,13 +45,16 @@ class MeanField(nn.Module):
         self.names, self.means = list(trained), list(trained.values())
         start = math.log(sigma0) if log_scale else sigma0
         self.scales = nn.ParameterList(torch.full_like(mean, start) for mean in self.means)
-        self.owners = [self.network.get_submodule(name.rpartition(".")[0]) for name in self.names]
-        self.linears = [module for module in self.network.modules() if isinstance(module, GaussianLinear)]
-        for layer in self.linears:
-            layer.local = estimator == "local"
+        self.scale_list = list(self.scales)  # going through a ParameterList is slow for a small network's step
+        paths = [name.rpartition(".") for name in self.names]
+        self.places = [(self.network.get_submodule(owner), f"{leaf}_sigma") for owner, _, leaf in paths]
+        self.batching = [module for module in self.network.modules() if isinstance(module, WeightsLinear)]
+        uses = [module for _, module in self.network.named_modules(remove_duplicate=False)]
+        if isinstance(first := _opening_layer(self.network), WeightsLinear) and uses.count(first) == 1:
+            first.opens = True
 
     def sigmas(self) -> list[Tensor]:
-        return [scale.exp() if self.log_scale else scale for scale in self.scales]
+        return [scale.exp() if self.log_scale else scale for scale in self.scale_list]
 
     def mean_sigma(self) -> float:
         return sum(sigma.sum().item() for sigma in self.sigmas()) / sum(mean.numel() for mean in self.means)
@@ -126,30 +66,33 @@ class MeanField(nn.Module):
     def can_batch_draws(self) -> bool:
         """Whether several draws may share a pass: every parameter is in a Linear, and no layer mixes rows."""
         mixes_rows = any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.network.modules())
-        return not mixes_rows and all(isinstance(owner, GaussianLinear) for owner in self.owners)
+        return not mixes_rows and all(isinstance(owner, LocalLinear | WeightsLinear) for owner, _ in self.places)
 
     def forward(self, x: Tensor, copies: int = 1, paired: bool = False) -> Tensor:
         """The outputs of `copies` draws, one batch after another. `paired` uses each ε twice, as ε and −ε."""
         drawn, lent = {}, []
-        for name, owner, mean, sigma in zip(self.names, self.owners, self.means, self.sigmas(), strict=True):
+        for name, (owner, slot), mean, sigma in zip(self.names, self.places, self.means, self.sigmas(), strict=True):
             if self.training and isinstance(owner, GaussianLayer):
-                lent.append((owner, f"{name.rpartition('.')[2]}_sigma"))
                 # Straight into the instance: nn.Module would register σ as a second parameter.
-                vars(owner)[lent[-1][1]] = sigma
+                vars(owner)[slot] = sigma
+                lent.append((owner, slot))
             else:
                 drawn[name] = torch.addcmul(mean, sigma, mean.new_empty(mean.shape).normal_())
-        if copies > 1:
-            if drawn:
-                raise ValueError("this network takes one draw a pass")
-            x = x.repeat(copies, *[1] * (x.dim() - 1))
-        for layer in self.linears:
+        for layer in self.batching:
             vars(layer).update(copies=copies, paired=paired and copies % 2 == 0)
         try:
+            if copies > 1 and drawn:
+                raise ValueError("this network takes one draw a pass")
+            if copies > 1 and not any(layer.opens for layer in self.batching):
+                x = x.repeat(copies, *[1] * (x.dim() - 1))
             return functional_call(self.network, drawn, (x,)) if drawn else self.network(x)
         finally:
-            for owner, attribute in lent:
-                vars(owner)[attribute] = None
+            for owner, slot in lent:
+                vars(owner)[slot] = None
 
 
-def _signs(like: Tensor, *shape: int) -> Tensor:
-    return torch.randint(0, 2, shape, dtype=like.dtype, device=like.device) * 2 - 1
+def _opening_layer(network: nn.Module) -> nn.Module:
+    """The layer through which alone the input enters, as far as the structure shows it."""
+    while type(network) is nn.Sequential:
+        network = next((layer for layer in network if not isinstance(layer, nn.Flatten)), nn.Identity())
+    return network
