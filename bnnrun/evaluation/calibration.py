@@ -13,7 +13,7 @@ FEWEST_EXAMPLES = 20
 MOST_OUTPUTS = 20_000_000
 # A prior on the factor's logarithm, which matters for small splits alone. Claiming more certainty takes more
 # evidence: a few dozen examples often hold none of the large errors, or no mistake at all.
-WIDENING_STD, NARROWING_STD = 0.5, 0.05
+WIDENING_STD, NARROWING_STD = 0.5, 0.15
 
 
 def calibrate(predictor: Predictor, val: Split | None) -> float | None:

@@ -39,7 +39,7 @@ class Epoch:
 def with_length(config: Config, data: Data) -> Config:
     """Fill in the batch size and the number of epochs, where the config leaves them to the data's size."""
     size, is_image = len(data.train) // data.tasks, isinstance(data.schema.inputs, ImageInputs)
-    largest_batch, steps, fewest, most = (128, 3000, 20, 100) if is_image else (512, 6000, 10, 400)
+    largest_batch, steps, fewest, most = (128, 3000, 20, 100) if is_image else (512, 6000, 10, 800)
     batch_size = config.trainer.batch_size or min(max(2 ** round(math.log2(size / 48)), 32), largest_batch)
     epochs = config.trainer.epochs or min(max(round(steps / steps_per_epoch(size, batch_size)), fewest), most)
     return config.with_trainer(batch_size=batch_size, epochs=epochs)

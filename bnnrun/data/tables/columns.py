@@ -92,7 +92,7 @@ def describe(column: Column) -> str:
 
 def category_keys(texts: Sequence[str], missing: Collection[str], yes_no: bool) -> list[str]:
     gaps = set(map(fold, missing))
-    keys = ["" if key in gaps else key for key in map(fold, texts)]
+    keys = ["" if key in gaps else key.rstrip(".") or key for key in map(fold, texts)]
     return [YES_NO.get(key, key) for key in keys] if yes_no else keys
 
 

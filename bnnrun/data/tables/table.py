@@ -14,8 +14,8 @@ from bnnrun.errors import UsageError, suggest
 
 
 def fold(text: str) -> str:
-    """Spellings that differ only in case, spacing or the encoding of accents fold to the same key."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """Spellings that differ only in case, spacing or the Unicode form of a letter fold to the same key."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def fold_name(name: str) -> str:
