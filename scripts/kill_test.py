@@ -1,6 +1,6 @@
 """Kills runs at random moments, starts them again, and compares them with runs that were left alone.
 
-    python scripts/kill_test.py [KILLS_PER_RUN]
+python scripts/kill_test.py [KILLS_PER_RUN]
 """
 
 import json

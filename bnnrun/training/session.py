@@ -75,7 +75,7 @@ def _finish(setup: Setup, trainer: Trainer) -> dict[str, Any]:
     """Safe to repeat, so a run that is stopped in here resumes like any other."""
     config, data, predictor, progress = setup.config, setup.data, setup.predictor, trainer.progress
     if progress.best_state is not None:
-        log.info("Keeping epoch %s, which was best on the validation split.", progress.best_epoch)
+        log.info("Keeping epoch %s, the last that was about the best on the validation split.", progress.best_epoch)
         predictor.method.load_state_dict(progress.best_state)
         progress.best_state = None
     if config.likelihood.calibrate:

@@ -111,7 +111,7 @@ class Trainer:
             # In a stream the best epoch may come before the last task, which would then never be learned.
             if self.options.keep_best and self.data.tasks == 1 and len(self.val) >= FEWEST_EXAMPLES:
                 # Judged as if calibrated, or a better fit would be passed over for being overconfident.
-                self._keep_if_best(best_factor(likelihood, draws, self.val.y, tolerance=0.05)[1], epoch)
+                self._keep_if_best(best_factor(likelihood, draws, self.val.y, tolerance=0.05)[1], len(self.val), epoch)
         if epoch.ends_task and self.data.tasks > 1:
             progress.task_accuracy.append(task_accuracies(self.predictor, self.data))
         row |= self.method.diagnostics(self.stepper.optimizer, epoch.steps)
@@ -119,10 +119,12 @@ class Trainer:
         self.monitor.epoch(row)
         self.read_at = time.perf_counter()
 
-    def _keep_if_best(self, score: float, epoch: Epoch) -> None:
+    def _keep_if_best(self, score: float, examples: int, epoch: Epoch) -> None:
+        """The latest epoch within about a standard error of the best. The very best is partly the luckiest."""
         progress = self.progress
-        if progress.best_score is None or score < progress.best_score:
-            progress.best_score, progress.best_epoch = score, epoch.index + 1
+        progress.best_score = score if progress.best_score is None else min(score, progress.best_score)
+        if score <= progress.best_score + 0.5 / math.sqrt(examples):
+            progress.best_epoch = epoch.index + 1
             progress.best_state = {key: value.clone() for key, value in self.method.state_dict().items()}
 
     def _save_is_due(self, epoch: Epoch, ends_epoch: bool) -> bool:
