@@ -1,7 +1,8 @@
 """The Bayesian Gradient Descent update (Zeno, Golan, Hoffer, Soudry; arXiv 1803.10123)."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -47,12 +48,12 @@ class BGD(torch.optim.Optimizer):
             return
         means, sigmas = [mean for mean, _ in used], [sigma for _, sigma in used]
         eta = self.param_groups[0]["lr"]
-        moves, h = [mean.grad for mean in means], [sigma.grad for sigma in sigmas]
+        moves, h = ([cast(Tensor, tensor.grad) for tensor in tensors] for tensors in (means, sigmas))
         torch._foreach_mul_(moves + h, sigmas + sigmas)
         torch._foreach_mul_(h, 0.5)
         if self.guard is None:
             # sqrt(1 + h²) − h cancels to nothing for a large h; this form of it does not.
-            factors: Sequence[Tensor] = [value.asinh_().neg_().exp_() for value in h]
+            factors = [value.asinh_().neg_().exp_() for value in h]
         else:
             factors = self._guarded(moves, h, self.guard * math.sqrt(self.batch_size) / max(eta, 1e-30))
         torch._foreach_addcmul_(means, sigmas, moves, value=-eta)
@@ -60,9 +61,9 @@ class BGD(torch.optim.Optimizer):
         for tensor in means + sigmas:
             tensor.grad = None
 
-    def _guarded(self, moves: Sequence[Tensor], h: Sequence[Tensor], longest: float) -> Sequence[Tensor]:
+    def _guarded(self, moves: list[Tensor], h: list[Tensor], longest: float) -> list[Tensor]:
         """Shortens `moves` where it must, and returns σ's factors."""
-        factors = torch._foreach_mul(h, h)
+        factors = list(torch._foreach_mul(h, h))
         length = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(moves)))
         acts = (length > longest) | (torch.stack([squares.amax() for squares in factors]).amax() > LARGEST_H**2)
         if not acts.is_cpu or acts:  # asking a GPU would make the host wait, which costs more than these passes
@@ -70,7 +71,7 @@ class BGD(torch.optim.Optimizer):
             torch._foreach_mul_(moves, (longest / length).clamp(max=1))
             torch._foreach_clamp_min_(h, -LARGEST_H)
             torch._foreach_clamp_max_(h, LARGEST_H)
-            factors = torch._foreach_mul(h, h)
+            factors = list(torch._foreach_mul(h, h))
         torch._foreach_add_(factors, 1)
         torch._foreach_sqrt_(factors)
         torch._foreach_sub_(factors, h)

@@ -111,7 +111,7 @@ class _LocalDraw(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, x_squared, mean, sigma, variance, bias_sigma, noise_per_std = context.saved_tensors
         of_variance = gradient * noise_per_std  # twice ∂L/∂variance
         of_x = (gradient @ mean).addcmul_(x, of_variance @ variance) if context.needs_input_grad[0] else None
@@ -129,7 +129,7 @@ class _Offsets(torch.autograd.Function):
         return offsets
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         sigma, offsets = context.saved_tensors
         total = gradient[0] * offsets[0]
         for own, offset in zip(gradient[1:], offsets[1:], strict=True):

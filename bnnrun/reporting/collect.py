@@ -18,7 +18,7 @@ from bnnrun.runs.identity import defining
 
 SEEDS = ("seed", "dataset.seed", "fingerprints.split")
 # These are only names for what other keys hold in full.
-ALIASES = ("recipe", "dataset.kind", "dataset.path", "dataset.test_path", "model.source")
+ALIASES = ("recipe", "dataset.kind", "dataset.path", "dataset.test_path")
 NAMES = ("method.name", "model.name", "dataset.name")
 SAME_DATA = ("dataset.name", "fingerprints.data", "dataset.target", "dataset.stream")
 
@@ -158,6 +158,8 @@ def _read_run(folder: RunFolder) -> Run:
         retest = None
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
+    if "model.source" in settings:  # the file's contents have a fingerprint, but one file may hold several networks
+        settings["model.source"] = settings["model.source"].rpartition(":")[2]
     return Run(folder, settings, Path(stored["dataset"].get("path", "")).name, result, retest, current("ood"))
 
 

@@ -33,7 +33,7 @@ def predict(run, frame, *options):
 
 def test_predict_agrees_with_test_in_the_users_units(run, monkeypatch):
     rows = houses(1000).iloc[np.load(run / "table/rows.npy")]
-    monkeypatch.setattr(files, "CELLS_PER_BLOCK", 200)
+    monkeypatch.setattr(files, "ROWS_PER_BLOCK", 33)
     out = predict(run, rows.iloc[:, ::-1].rename(columns=str.upper))
     assert list(out) == [*map(str.upper, rows.columns[::-1]), *PREDICTION_COLUMNS, "unfamiliar"]
     np.testing.assert_allclose(out[list(PREDICTION_COLUMNS)], np.load(run / "table/predictions.npy"), rtol=1e-4)

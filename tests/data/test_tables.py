@@ -99,7 +99,7 @@ def test_workbooks_parquet_and_small_blocks_give_the_same_data(monkeypatch):
     with pd.ExcelWriter("t.xlsx", engine="openpyxl") as book:
         pd.DataFrame({"about": ["the data is on the next sheet"]}).to_excel(book, sheet_name="cover")
         frame.to_excel(book, sheet_name="data", startrow=2, startcol=1)
-    monkeypatch.setattr(files, "CELLS_PER_BLOCK", 100)
+    monkeypatch.setattr(files, "ROWS_PER_BLOCK", 17)
     for name in ("t.parquet", "t.xlsx", "clean.csv"):
         assert_same_data(load(name), clean)
 
@@ -181,6 +181,7 @@ def test_spellings_of_a_number(cell, number):
         ("x,y\n" + rows("2020-01-1{half},{x}") + "2020-13-01,1\n", "'2020-13-01' is not a date"),
         ("x,z,y\n" + rows("{x},1,{x}") + "1,2\n1,2,3\n", "row 42: 2 cells under a header of 3"),
         ("x,y\n" + rows("{x},{x}") + "1,2,3\n", "row 42: 3 cells"),
+        ("y,x\n" + rows("{x},a") + '1,"b\n2,c', "row 42: a quotation mark is left open"),
         ("x,x,y\n" + rows("{x},{x},{x}"), "2 columns called 'x'"),
         ("x,yy\n" + rows("{x},{x}"), "no column 'y'"),
         ("x,y\n", "no rows"),

@@ -1,12 +1,10 @@
 """A user's own .npz file of images or feature rows."""
 
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import Field
 
 from bnnrun.data.arrays import Arrays, as_examples, checked_block, pixel_range
 from bnnrun.data.fitting import fit_images, fit_rows, fit_target
@@ -17,12 +15,12 @@ from bnnrun.data.tables.notation import Notation
 from bnnrun.data.tables.table import Table, from_arrow
 from bnnrun.data.tables.target import Task, match_target, read_target
 from bnnrun.errors import UsageError
-from bnnrun.options import FilePath
+from bnnrun.options import FilePath, Share
 
 
 class Options(ImageDatasetOptions):
     path: FilePath
-    test_fraction: Annotated[float, Field(gt=0, lt=1)]
+    test_fraction: Share
     task: Task
 
     def read(self, schema: Schema | None) -> Data:

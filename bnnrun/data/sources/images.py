@@ -21,7 +21,7 @@ from bnnrun.data.splits import Data, Split, file_fingerprint, fingerprint
 from bnnrun.data.tables.table import fold
 from bnnrun.data.tables.target import natural_order
 from bnnrun.errors import UsageError, some
-from bnnrun.options import FilePath, NonNegative
+from bnnrun.options import FilePath, NonNegative, Share
 from bnnrun.runs.files import replacing
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -34,7 +34,7 @@ SURVEYED_FILES = 2000
 class Options(ImageDatasetOptions):
     path: FilePath
     test_path: FilePath | None
-    test_fraction: Annotated[float, Field(gt=0, lt=1)]
+    test_fraction: Share
     image_size: Annotated[int, Field(ge=1, le=LARGEST_SIDE)] | None
     memory_gb: NonNegative
 
@@ -76,14 +76,11 @@ class Options(ImageDatasetOptions):
         """One entry a file. Those that no split uses stay untouched, and so take no memory or disk."""
         layout = (len(files), *shape[1:], shape[0])
         rows, size = used.tolist(), int(np.prod(shape))
-
-        def each() -> "zip[tuple[int, np.ndarray]]":
-            return zip(rows, decode_all([files[row] for row in rows], shape), strict=True)
-
+        images = zip(rows, decode_all([files[row] for row in rows], shape), strict=True)
         with progress_bar("read", len(rows), "image", delay=2) as bar:
             if len(files) * size <= self.memory_gb * 1e9:
                 pixels = np.zeros(layout, np.uint8)
-                for row, image in each():
+                for row, image in images:
                     pixels[row] = image
                     bar.update()
                 return torch.from_numpy(pixels)
@@ -93,7 +90,7 @@ class Options(ImageDatasetOptions):
                 if not cache.exists():
                     with replacing(cache) as file:
                         file.truncate(len(files) * size)
-                        for row, image in each():
+                        for row, image in images:
                             file.seek(row * size)
                             file.write(image.tobytes())
                             bar.update()

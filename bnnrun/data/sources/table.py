@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from bnnrun.data.fitting import fit_rows, fit_target
 from bnnrun.data.limits import MOST_INPUTS
@@ -20,7 +20,7 @@ from bnnrun.data.tables.notation import GAP_WORDS, Notation
 from bnnrun.data.tables.table import Table, fold, joined
 from bnnrun.data.tables.target import Task, match_target, read_target
 from bnnrun.errors import UsageError, some
-from bnnrun.options import FilePath, Text
+from bnnrun.options import FilePath, Share, Text
 
 
 def _listed(value: Any) -> Any:
@@ -34,7 +34,7 @@ class Options(DatasetOptions):
     path: FilePath
     target: Text
     test_path: FilePath | None
-    test_fraction: Annotated[float, Field(gt=0, lt=1)]
+    test_fraction: Share
     task: Task
     drop: Names
     categorical: Names

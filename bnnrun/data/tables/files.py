@@ -1,6 +1,7 @@
 """Reading CSV, TSV, xlsx and Parquet files a block of rows at a time."""
 
 import csv
+import logging
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -14,9 +15,12 @@ from bnnrun.data.limits import MOST_COLUMNS
 from bnnrun.data.tables.table import Table, fold, fold_name, from_arrow
 from bnnrun.errors import UsageError, first_line
 
+log = logging.getLogger(__name__)
+
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 100  # rows
-CELLS_PER_BLOCK = 500_000
+ROWS_PER_BLOCK = 4096
+CELLS_PER_BLOCK = 4_000_000
 TOTALS = ("total", "totals", "sum", "grand total")
 UNREAD = (".xls", ".ods", ".numbers", ".json", ".gz", ".zip", ".pkl", ".feather")
 
@@ -54,8 +58,7 @@ def read_blocks(path: Path, wanted: Sequence[str], encoding: str | None, option:
 def _parquet_blocks(path: Path) -> Iterator[Table]:
     with pq.ParquetFile(path) as file:
         header, done = file.schema_arrow.names, 0
-        _require_few_columns(path.name, len(header))
-        for batch in file.iter_batches(CELLS_PER_BLOCK // max(len(header), 1)):
+        for batch in file.iter_batches(_block_rows(path.name, len(header))):
             yield from_arrow(path.name, header, batch.columns, done + 1)
             done += len(batch)
 
@@ -79,23 +82,25 @@ def _text_blocks(path: Path, names: set[str], encoding: str | None) -> Iterator[
     with path.open(newline="", encoding=encoding or "utf-8-sig") as file:
         head = list(islice(file, HEADER_WITHIN))
         head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
-        number = 0
-        try:
-            found = {mark: _find_header(list(_filled(enumerate(_split(head, mark)))), names) for mark in SEPARATORS}
-            separator = max(found, key=lambda mark: found[mark][0])
-
-            def rows() -> Iterator[Numbered]:
-                nonlocal number
-                for number, row in enumerate(_split(chain(head, file), separator), start=1):  # noqa: UP028
-                    yield number, row
-
-            yield from _blocks(path.name, islice(_filled(rows()), found[separator][1], None), separator)
-        except csv.Error as error:
-            raise UsageError(f"{path.name}, row {number + 1}: {error}. Is a quotation mark left open?") from None
+        found = {
+            mark: _find_header(list(_filled(_split(path.name, head, mark, whole=False))), names) for mark in SEPARATORS
+        }
+        separator = max(found, key=lambda mark: found[mark][0])
+        rows = _filled(_split(path.name, chain(head, file), separator, whole=True))
+        yield from _blocks(path.name, islice(rows, found[separator][1], None), separator)
 
 
-def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _split(source: str, lines: Iterable[str], separator: str, whole: bool) -> Iterator[Numbered]:
+    """A quotation mark that is left open swallows the rest of the file, and so the empty line that is added here."""
+    number, row = 0, [""]
+    try:
+        for row in csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True):
+            number += 1
+            yield number, row
+    except csv.Error:
+        number, row = number + 1, [""]
+    if row and whole:
+        raise UsageError(f"{source}, row {number}: a quotation mark is left open, or a cell is far too long.")
 
 
 def _filled(rows: Iterator[Numbered]) -> Iterator[Numbered]:
@@ -119,14 +124,13 @@ def _blocks(source: str, rows: Iterator[Numbered], separator: str | None) -> Ite
     while header and not header[-1].strip():
         header.pop()
     width = len(header)
-    _require_few_columns(source, width)
     body = ((number, row) for number, row in rows if row != header)  # files that were joined repeat their header
-    size = CELLS_PER_BLOCK // max(width, 1)
+    size = _block_rows(source, width)
     block = list(islice(body, size))
     while block:
         following = list(islice(body, size))
         while not following and len(block) > 1 and _is_footer(block[-1][1], width):
-            block.pop()
+            log.warning("%s, row %d: left out, as a total or a remark under the table.", source, block.pop()[0])
         for number, row in block:
             if len(row) != width:
                 if any(map(str.strip, row[width:])) or (separator and len(row) < width):
@@ -146,6 +150,7 @@ def _is_footer(row: Row, width: int) -> bool:
     return remark or fold(row[0]).rstrip(":") in TOTALS
 
 
-def _require_few_columns(source: str, count: int) -> None:
-    if count > MOST_COLUMNS:
-        raise UsageError(f"{source} has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+def _block_rows(source: str, width: int) -> int:
+    if width > MOST_COLUMNS:
+        raise UsageError(f"{source} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    return min(ROWS_PER_BLOCK, CELLS_PER_BLOCK // max(width, 1))

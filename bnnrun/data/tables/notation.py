@@ -17,7 +17,7 @@ from bnnrun.errors import UsageError
 GAP_WORDS = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "?", "-", "--", "–", "—", ".", "<na>")
 SPACES = " '’\u00a0\u202f\u2009"
 CURRENCY = "$€£¥₹"
-EVIDENCE_ROWS = 20_000
+EVIDENCE_ROWS = 1000
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -104,6 +104,8 @@ class Notation:
     def _decimal_mark(self, table: Table, index: int, cells: pa.ChunkedArray) -> str:
         """1,234 and 1.234 can be read both ways. The column's other cells decide, then the table's."""
         given = {"point": ".", "comma": ","}.get(self.decimal or "")
+        if not pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
+            return "."
         if mark := given or _shown_mark([cells[:EVIDENCE_ROWS]]) or _shown_mark([cells]):
             return self._note("decimal", mark)
         has = {mark: pc.match_substring(cells, mark).to_numpy() & looks_like_number(cells) for mark in ".,"}

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -33,11 +34,18 @@ class Table:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
+    @cached_property
+    def _positions(self) -> dict[Callable[[str], str], dict[str, list[int]]]:
+        found: dict[Callable[[str], str], dict[str, list[int]]] = {str.strip: {}, fold_name: {}}
+        for spelling, positions in found.items():
+            for index, name in enumerate(self.header):
+                positions.setdefault(spelling(name), []).append(index)
+        return found
+
     def find(self, name: str) -> int | None:
         """The column of that name; failing that, the one whose name folds to the same."""
-        for spelling in (str.strip, fold_name):
-            wanted = spelling(name)
-            found = [index for index, own in enumerate(self.header) if spelling(own) == wanted]
+        for spelling, positions in self._positions.items():
+            found = positions.get(spelling(name), [])
             if len(found) > 1:
                 raise UsageError(f"{self.source} has {len(found)} columns called {name!r}. Rename all but one.")
             if found:
@@ -56,10 +64,6 @@ class Table:
         """The start of a message about one cell."""
         cell = self.columns[index][position].as_py().strip()[:40]
         return f"{self.source}, row {self.row_numbers[position]}, column {self.header[index].strip()!r}: {cell!r}"
-
-    def take(self, positions: np.ndarray) -> "Table":
-        columns = [column.take(positions) for column in self.columns]
-        return replace(self, columns=columns, row_numbers=self.row_numbers[positions])
 
 
 def joined(blocks: Sequence[Table]) -> Table:
