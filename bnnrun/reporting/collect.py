@@ -91,8 +91,9 @@ def collect(paths: list[Path]) -> tuple[list[Group], list[tuple[str, str]]]:
         else:
             group.runs.append(run)
 
-    def order(group: Group) -> list[str]:
-        return [str(group.settings.get(key)) for key in (*SAME_DATA, *NAMES[1::-1])]
+    def order(group: Group) -> list[tuple[float, str]]:
+        values = [*(group.settings.get(key) for key in (*SAME_DATA, *NAMES[1::-1])), *group.settings.values()]
+        return [(value, "") if isinstance(value, int | float) else (0, str(value)) for value in values]
 
     return sorted(groups.values(), key=order), left_out
 
@@ -158,6 +159,8 @@ def _read_run(folder: RunFolder) -> Run:
         retest = None
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
+    if result["task"] == "classification":
+        settings.pop("likelihood.noise", None)  # it is for numbers alone
     if "model.source" in settings:  # the file's contents have a fingerprint, but one file may hold several networks
         settings["model.source"] = settings["model.source"].rpartition(":")[2]
     return Run(folder, settings, Path(stored["dataset"].get("path", "")).name, result, retest, current("ood"))
