@@ -23,6 +23,8 @@ from bnnrun.ranks import ALONE, Ranks
 # A pass takes as many rows as hold this many input numbers: 128 CIFAR images, or eight times that on a GPU.
 NUMBERS_PER_PASS = 128 * 3 * 32 * 32
 MOST_ROWS_PER_PASS = 4096
+# Quantiles need all the draws of a row at once, so with many draws a batch takes fewer rows.
+MOST_DRAWN_ROWS = 2**19
 
 
 class Predictor:
@@ -83,11 +85,14 @@ class Predictor:
         finally:
             self.method.train(was_training)
 
-    def batches(self, split: Split, corruption: Corruption | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(
+        self, split: Split, corruption: Corruption | None = None, draws: int = 1
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """This rank's share of the split, as network inputs and targets."""
         own = split.select(self.ranks.share(len(split)))
-        for start in range(0, len(own), self.batch_size):
-            index = slice(start, start + self.batch_size)
+        size = min(self.batch_size, max(MOST_DRAWN_ROWS // draws, 1))
+        for start in range(0, len(own), size):
+            index = slice(start, start + size)
             raw = own.raw(index).to(self.device)
             x = self.preprocess(raw) if corruption is None else corruption(raw, self.preprocess)
             yield own.arranged(x, index), own.y[index]
@@ -105,7 +110,7 @@ class Predictor:
     ) -> list[Summary]:
         parts = []
         with self.evaluating():
-            for x, y in self.batches(split, corruption):
+            for x, y in self.batches(split, corruption, self.draw_count(n)):
                 accumulators = [self.likelihood.accumulator(calibration) for calibration in calibrations]
                 for draws in self._draws(x, n):
                     for accumulator in accumulators:

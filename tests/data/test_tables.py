@@ -109,10 +109,12 @@ def test_columns_are_read_by_kind_and_the_log_says_how():
         site="north", row=range(1, 201), customer_id=np.arange(200) * 37 % 199, mine=np.arange(200) % 7
     )
     frame["remark"] = [f"seen on visit number {i}" if i % 9 == 0 else "" for i in range(200)]
+    frame["store_id"], frame["heat index"] = np.arange(200) % 4, np.arange(200) * 7 % 60
     frame["code"] = [f"H{i}" for i in range(200)]
     frame.loc[:2, "price"] = np.nan
     data = load(saved(frame), "dataset.drop=MINE")
     kinds = {column.name: column.kind for column in data.schema.inputs.columns}
+    assert (kinds.pop("store_id"), kinds.pop("heat index")) == ("category", "number")
     assert kinds == {"area": "number", "age": "number", "district": "category", "garden": "yes/no", "sold": "date"}
     notes = "\n".join(data.notes)
     for line in ("site: left out (constant", "row: left out (an id", "customer_id: left out (an id", "code: left out"):

@@ -16,7 +16,8 @@ from bnnrun.errors import UsageError, some
 
 YES_NO = dict.fromkeys(("yes", "y", "true", "t", "1"), "yes") | dict.fromkeys(("no", "n", "false", "f", "0"), "no")
 SAVED_INDEX = re.compile(r"|unnamed: \d+(_level_\d+)?|__index_level_\d+__|\.\.\.1", re.IGNORECASE)
-IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|uuid|key|index)|(row|record)[ _]?(no|number)?)|.*[a-z]I[dD]")
+IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|key|index|(row|record)[ _]?(no|number)?)|.*[a-z]I[dD]")
+NEEDLESS_ENDING = re.compile(r"(?<=\d)[.,]0$|(?<=.)\.$")  # as in "3.0" and "yes."
 FEW = 20  # so many different values are categories, whatever the number of rows
 KIND_ROWS = 5000
 CYCLES = {"time of day": 1.0, "weekday": 7.0, "season": 365.2425}  # in days
@@ -57,13 +58,11 @@ def fit_column(table: Table, index: int, train: np.ndarray, notation: Notation, 
         return "constant"
     if spelling == "date":
         return Column(name=name, kind="date", cycles=[cycle for cycle in CYCLES if _repeats(present, cycle)])
-    if forced is None and (present == present.round()).all() and len(np.unique(present)) > FEW:
-        # Training rows are in the file's order, so a counter equals its row's position, give or take a constant.
-        counts_rows = (
-            len(table.header) > 2 and len(values) == len(present) and _counts(values, table.row_numbers[train])
-        )
-        if counts_rows or IDENTIFIER.fullmatch(name):
-            return "an identifier"
+    if forced is None and (present == present.round()).all():
+        if len(present) > FEW and len(table.header) > 2 and _counts(values, table.row_numbers[train]):
+            return "an identifier: it counts the rows"
+        if IDENTIFIER.fullmatch(name):  # its size means nothing, though a few shared values may
+            return _fit_categories(table.source, name, cells, notation, forced=False)
     return Column(name=name, kind="number")
 
 
@@ -92,7 +91,7 @@ def describe(column: Column) -> str:
 
 def category_keys(texts: Sequence[str], missing: Collection[str], yes_no: bool) -> list[str]:
     gaps = set(map(fold, missing))
-    keys = ["" if key in gaps else key.rstrip(".") or key for key in map(fold, texts)]
+    keys = ["" if key in gaps else NEEDLESS_ENDING.sub("", key) for key in map(fold, texts)]
     return [YES_NO.get(key, key) for key in keys] if yes_no else keys
 
 
