@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,6 +40,7 @@ def is_leader() -> bool:
 
 def show_messages() -> None:
     log.setLevel(logging.DEBUG if is_leader() else logging.ERROR)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a rank's abrupt exit would leak
     log.propagate = False
     log.disabled = False
     log.addHandler(_CONSOLE)

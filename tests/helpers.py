@@ -47,7 +47,8 @@ def refused(capsys, *words):
     """The message of a command that must end with exit status 2, in one or two lines."""
     capsys.readouterr()
     assert bnnrun(*words) == 2
-    message = capsys.readouterr().err.partition("bnnrun: error: ")[2]
+    before, _, message = capsys.readouterr().err.partition("bnnrun: error: ")
+    assert "Traceback" not in before and "Error executing" not in before
     assert 1 <= len(message.strip().splitlines()) <= 2
     return message
 

@@ -17,7 +17,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from bnnrun.commands.overrides import Arguments, quoted
-from bnnrun.commands.train import job_settings, run_hydra
+from bnnrun.commands.train import chosen_recipe, job_settings, run_hydra
 from bnnrun.errors import RunFailed, UsageError, first_line
 from bnnrun.reporting.text import table
 from bnnrun.runs.files import read_json, write_json
@@ -75,7 +75,7 @@ def _run_and_record(composed: DictConfig, records: Path) -> float | None:
 
     note()
     try:
-        config, reset = job_settings(composed)
+        config, reset = job_settings(composed, chosen_recipe())
         log.info("Job %d: %s", record["job"], " ".join(record["settings"]))
         if config.dataset.val_fraction == 0 and not hydra.sweeper._target_.endswith(".BasicSweeper"):
             raise NoObjective("this sweeper minimises the validation NLL. Add dataset.val_fraction=0.1 to get one.")

@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 def run(words: list[str]) -> int:
     arguments = read_arguments(words)
     if not arguments.is_sweep:
-        run_hydra(_single_job, arguments)
+        # Hydra only composes: it would put a line of its own above any error of the job.
+        jobs: list[tuple[DictConfig, str | None]] = []
+        run_hydra(lambda composed: jobs.append((composed, chosen_recipe())), arguments)
+        for composed, recipe in jobs:
+            _single_job(composed, recipe)
         return 0
     if under_torchrun():
         raise UsageError("-m cannot run under torchrun. Use trainer.processes=N to give each job several ranks.")
@@ -45,10 +49,15 @@ def run_hydra(job: Callable[[DictConfig], Any], arguments: Arguments) -> None:
             raise UsageError(_explain(error, arguments)) from None
 
 
-def job_settings(composed: DictConfig) -> tuple["Config", bool]:
-    """The checked config of the job that Hydra is running, and whether to start it over."""
+def chosen_recipe() -> str | None:
+    """Of the job that Hydra is running."""
+    return HydraConfig.get().runtime.choices.get("recipe")
+
+
+def job_settings(composed: DictConfig, recipe: str | None) -> tuple["Config", bool]:
+    """The checked config of a job, and whether to start it over."""
     show_messages()
-    config, reset = _checked(composed, HydraConfig.get().runtime.choices.get("recipe"))
+    config, reset = _checked(composed, recipe)
     # A job that the scheduler starts again must go on, whatever its command line says.
     restarts = (os.environ.get(name, "0") for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))
     return config, reset and all(count == "0" for count in restarts)
@@ -90,10 +99,10 @@ def print_outcome(outcome: "Outcome | None") -> None:
     print(f"\n{metrics_table(result)}\n\nRun folder: {folder}\nNext:       bnnrun {following}{trust}", flush=True)
 
 
-def _single_job(composed: DictConfig) -> None:
+def _single_job(composed: DictConfig, recipe: str | None) -> None:
     from bnnrun.training.job import run_job
 
-    print_outcome(run_job(*job_settings(composed)))
+    print_outcome(run_job(*job_settings(composed, recipe)))
 
 
 def _explain(error: Exception, arguments: Arguments) -> str:
