@@ -1,7 +1,7 @@
 """A fully connected ReLU network. Images are flattened."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 from torch import nn
@@ -12,6 +12,7 @@ from bnnrun.models.base import ModelOptions, Shape, dropout_layer
 class Options(ModelOptions):
     hidden: Annotated[int, Field(ge=1, le=65_536)]
     layers: Annotated[int, Field(ge=0, le=1000)]
+    init: Literal["torch", "he"]
 
     def build(self, input_shape: Shape, outputs: int) -> nn.Module:
         width = math.prod(input_shape)
@@ -19,4 +20,8 @@ class Options(ModelOptions):
         for _ in range(self.layers):
             modules += [nn.Linear(width, self.hidden), nn.ReLU(), dropout_layer(self.dropout)]
             width = self.hidden
-        return nn.Sequential(*modules, nn.Linear(width, outputs))
+        network = nn.Sequential(*modules, nn.Linear(width, outputs))
+        for layer in network:
+            if self.init == "he" and isinstance(layer, nn.Linear):
+                nn.init.kaiming_normal_(layer.weight)
+        return network

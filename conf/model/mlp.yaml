@@ -3,6 +3,7 @@ model:
   name: mlp
   hidden: 100
   layers: 2
+  init: torch  # or he: N(0, 2 / fan_in), from which a network forgets less
 # What suits this network. A method's file takes from here what it needs.
 suggested:
   optimizer: adam
