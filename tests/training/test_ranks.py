@@ -14,7 +14,7 @@ from helpers import assert_same_run, checkpoint_of, refused, result_of, start, t
 
 SGD = [
     *("method=sgd", "method.lr=0.01", "model=cnn", "dataset=digits", "dataset.augment=true"),
-    *("dataset.limit=101", "trainer.batch_size=33", "trainer.epochs=2"),
+    *("dataset.limit=101", "trainer.batch_size=35", "trainer.epochs=2"),
 ]
 
 
