@@ -6,4 +6,4 @@ bash scripts/setup.sh "[dev]"
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
 .venv/bin/mypy
-.venv/bin/pytest -q "$@"
+OMP_NUM_THREADS=1 .venv/bin/pytest -q -n 2 --dist worksteal "$@"
