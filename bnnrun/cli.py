@@ -13,8 +13,8 @@ EXAMPLES = """examples:
   bnnrun train                             BGD on y = x³: offline, a few seconds
   bnnrun train method=ibnn dataset=digits  real images, offline
   bnnrun train method=ibnn model=vgg16     the published CIFAR-10 recipe
-  bnnrun train method=ibnn dataset=table dataset.path=houses.csv dataset.target=price
-  bnnrun predict RUN new_houses.csv -o predictions.csv
+  bnnrun train dataset=table dataset.path=houses.csv dataset.target=price
+  bnnrun predict RUN new_houses.csv -o predictions.csv --level 0.8 0.95
   bnnrun test -n 5                         the latest run, 5 draws a component
   bnnrun ood --against svhn
   bnnrun train -m method=bgd,ibnn,sgd dataset=digits seed=1,2,3 && bnnrun report
@@ -73,6 +73,9 @@ def build_parser() -> Parser:
     predict = predicting(on_a_run(add("predict", "predict with uncertainty for new inputs"), optional=False))
     predict.add_argument("input", metavar="INPUT", help="a table, an image, a folder of images, or .npz or .npy")
     predict.add_argument("-o", "--output", metavar="OUT.csv", help="where to write (default: standard output)")
+    predict.add_argument(
+        "--level", type=float, nargs="+", action="extend", metavar="SHARE", help="of intervals or sets (default: 0.95)"
+    )
     predict.add_argument("--encoding", help="of a text table (default: as in training)")
     predict.add_argument("--decimal", choices=["point", "comma"], help="where a table leaves it open")
     predict.add_argument("--date-order", choices=["dmy", "mdy"], help="where a table leaves it open")

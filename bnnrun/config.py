@@ -4,8 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny
 
+from bnnrun.data.schema import Schema
 from bnnrun.data.sources.base import DatasetOptions
+from bnnrun.data.splits import Data
 from bnnrun.errors import UsageError
+from bnnrun.likelihoods.base import LikelihoodOptions
 from bnnrun.methods.base import MethodOptions
 from bnnrun.models.base import ModelOptions
 from bnnrun.options import Count, FilePath, Positive, Section, Seed, parse, parse_plugin
@@ -17,7 +20,9 @@ class TrainerOptions(Section):
     max_steps: Count | None
     accumulate: Count
     draws: Count
+    folds: Annotated[int, Field(ge=1, le=100)] | Literal["auto"]
     keep_best: bool
+    patience: Count | Literal["auto"] | None
     precision: Literal["fp32", "bf16"]
     compile: bool
     processes: Annotated[int, Field(ge=1, le=64)]
@@ -27,22 +32,21 @@ class TrainerOptions(Section):
     tensorboard: bool
 
 
-class LikelihoodOptions(Section):
-    noise: Literal["output", "residual"] | Positive
-    calibrate: bool
-
-
 class Config(Section):
     method: SerializeAsAny[MethodOptions]
     model: SerializeAsAny[ModelOptions]
     dataset: SerializeAsAny[DatasetOptions]
-    likelihood: LikelihoodOptions
+    likelihood: SerializeAsAny[LikelihoodOptions]
     trainer: TrainerOptions
     recipe: str | None
     seed: Seed
     name: Annotated[str, Field(min_length=1, max_length=200)] | None
     out: FilePath
     device: str
+
+    def load_data(self, schema: Schema | None = None) -> Data:
+        folds = self.trainer.folds
+        return self.dataset.load(None if folds == "auto" else folds, schema)
 
     def with_trainer(self, **changes: Any) -> "Config":
         trainer = parse(TrainerOptions, self.trainer.model_dump() | changes, "trainer")
@@ -53,12 +57,12 @@ def parse_config(values: dict[str, Any]) -> Config:
     for key in ("method", "model", "dataset", "likelihood", "trainer"):
         if not isinstance(values.get(key), dict):
             raise UsageError(f"the config has no {key} section.")
-    method, model, dataset = values["method"], values["model"], values["dataset"]
+    method, model, dataset, likelihood = (values[key] for key in ("method", "model", "dataset", "likelihood"))
     sections = {
         "method": parse_plugin("bnnrun.methods", method.get("name"), method, "method"),
         "model": parse_plugin("bnnrun.models", model.get("name"), model, "model"),
         "dataset": parse_plugin("bnnrun.data.sources", dataset.get("kind"), dataset, "dataset"),
-        "likelihood": parse(LikelihoodOptions, values["likelihood"], "likelihood"),
+        "likelihood": parse_plugin("bnnrun.likelihoods", likelihood.get("name"), likelihood, "likelihood"),
         "trainer": parse(TrainerOptions, values["trainer"], "trainer"),
     }
     return parse(Config, values | sections)

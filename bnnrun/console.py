@@ -7,12 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tqdm import tqdm
-
-if TYPE_CHECKING:
-    from bnnrun.evaluation.predictor import Predictor
 
 log = logging.getLogger("bnnrun")
 
@@ -79,12 +75,5 @@ def progress_bar(
     )
 
 
-@contextmanager
-def evaluation_bar(predictor: "Predictor", examples: int | None) -> Iterator[None]:
-    previous = predictor.on_progress
-    with progress_bar("predict", examples, "example", show=predictor.ranks.leads, delay=2) as bar:
-        predictor.on_progress = bar.update
-        try:
-            yield
-        finally:
-            predictor.on_progress = previous
+def evaluation_bar(examples: int | None, show: bool = True) -> tqdm:
+    return progress_bar("predict", examples, "example", show=show, delay=2)

@@ -1,4 +1,4 @@
-"""The base of every config section, and the look-up of methods, models and datasets by name."""
+"""The base of every config section, and the look-up of methods, models, datasets and likelihoods by name."""
 
 import importlib
 import os
@@ -14,7 +14,6 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Share = Annotated[float, Field(gt=0, lt=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 # Stored absolute, so that a run finds its data from any working directory. Links are kept as named.
@@ -55,7 +54,10 @@ def parse_plugin(package: str, name: object, values: Any, prefix: str) -> Any:
     Only bnnrun's own files can be named, so a config from someone else cannot import anything.
     """
     files = [module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__)]
-    known = [file for file in files if file != "base"]
-    if name not in known:
-        raise UsageError(f"unknown {prefix} {name!r}. {suggest(str(name), known)}")
-    return parse(importlib.import_module(f"{package}.{name}").Options, values, prefix)
+
+    def options_of(file: object) -> Any:
+        return getattr(importlib.import_module(f"{package}.{file}"), "Options", None) if file in files else None
+
+    if (options := options_of(name)) is None:
+        raise UsageError(f"unknown {prefix} {name!r}. {suggest(str(name), filter(options_of, files))}")
+    return parse(options, values, prefix)

@@ -1,9 +1,10 @@
 # Later entries win, and the command line wins over all of them.
 defaults:
   - _self_
-  - dataset: x3-regression
+  - likelihood: auto
+  - method: bgd  # ibnn for your own data
+  - dataset: x3-regression  # cifar10 for an image model
   - model: mlp
-  - method: bgd
   - optional pairing: ${method}_${model}
   - optional recipe: ${method}_${model}_${dataset}
   - override hydra/job_logging: none
@@ -27,7 +28,7 @@ model:
   dropout: 0.0
 
 likelihood:
-  noise: output
+  noise: null  # of a number: output, residual or a value; null follows the method
   calibrate: true
 
 trainer:
@@ -36,7 +37,9 @@ trainer:
   max_steps: null
   accumulate: 1
   draws: 64
+  folds: 1  # cross-fitted copies; auto for your own data
   keep_best: false
+  patience: auto  # epochs without improvement before training winds down; null runs them all
   precision: fp32
   compile: false
   processes: 1

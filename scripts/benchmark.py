@@ -28,16 +28,26 @@ import torch
 from textbook import Step
 
 from bnnrun import cli
-from bnnrun.commands.train import compose_config
+from bnnrun.commands.compose import compose_config
+from bnnrun.data.splits import Split
 from bnnrun.devices import choose_device, keep_freed_memory
+from bnnrun.evaluation.prediction import Passes, summarize
+from bnnrun.fitted import FittedModel, new_copy
+from bnnrun.ranks import ALONE
 from bnnrun.reporting.text import table
-from bnnrun.training.course import Batch, Course
-from bnnrun.training.session import Setup, set_up
+from bnnrun.training.batches import Batch, BatchPlan
+from bnnrun.training.plan import settled
 from bnnrun.training.step import Stepper
 
 SHAPES = {"mnist": (28, 28), "cifar": (32, 32, 3)}
 MLP = ["model=mlp", "model.hidden=200", "model.layers=2"]
 SHORTEST_TIMING = 0.25  # seconds
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: FittedModel  # untrained
+    train: Split
 
 
 @dataclass(frozen=True)
@@ -51,20 +61,24 @@ class Bench:
         return [*source, "trainer.batch_size=128", "trainer.epochs=100000", *settings, *self.extra]
 
     def setup(self, data: str, *settings: str) -> Setup:
-        return set_up(compose_config(self.settings(data, *settings)), self.device)
+        config = compose_config(self.settings(data, *settings))
+        loaded = config.load_data()
+        config = settled(config, loaded)
+        method = new_copy(config, loaded.schema, len(loaded.train), self.device)
+        return Setup(FittedModel(config, loaded.schema, (method,), self.device), loaded.train)
 
     def trainer(self, data: str, *settings: str) -> Step:
         """A step of the real trainer, with the making of its batch."""
         setup = self.setup(data, *settings)
-        stepper = Stepper(setup.config, setup.predictor.method, self.device, setup.predictor.ranks)
+        stepper = Stepper(setup.model.config, setup.model.copies[0], self.device, ALONE, seed=0)
         batches, steps = endless_batches(setup), count()
-        return lambda: stepper(next(batches), next(steps), 10**9)
+        return lambda: stepper(next(batches), next(steps), 0.0)
 
     def plain(self, data: str, *settings: str) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
         """A network and one ready batch, for a baseline."""
         setup = self.setup(data, "method=sgd", "model.dropout=0", *settings)
         batch = next(endless_batches(setup))
-        return setup.predictor.method.network, batch.x, batch.y
+        return setup.model.copies[0].network, batch.x, batch.y
 
     def per_image_batches(self, batch_size: int) -> textbook.Batches:
         arrays, workers = np.load(self.folder / "cifar.npz"), 0 if self.device.type == "cpu" else 4
@@ -72,10 +86,10 @@ class Bench:
 
 
 def endless_batches(setup: Setup) -> Iterator[Batch]:
-    course, step = Course(setup.config, setup.data, setup.predictor), 0
+    plan, step = BatchPlan(setup.model, setup.train, stages=1, seed=0), 0
     while True:
-        yield from course.batches(step)
-        step += course.epoch_at(step).steps
+        yield from plan.batches(step)
+        step += plan.epoch_at(step).steps
 
 
 def bgd(bench: Bench, data: str, model: list[str]) -> dict[str, Step]:
@@ -102,15 +116,15 @@ def ibnn(bench: Bench, model: str, batch_on_cpu: int) -> dict[str, Step]:
 
 def prediction(bench: Bench) -> dict[str, Step]:
     plain, ours = (bench.setup("cifar", f"recipe={method}_vgg16_cifar10") for method in ("sgd", "ibnn"))
-    images = plain.predictor.batch_size
+    images = Passes().rows(plain.model)
     return {
-        f"plain network, {8 * images} images": partial(plain.predictor.summarize, plain.data.train.sample(8 * images)),
-        f"ibnn, {images} images × 8 draws": partial(ours.predictor.summarize, ours.data.train.sample(images), 1),
+        f"plain network, {8 * images} images": partial(summarize, plain.model, plain.train.sample(8 * images)),
+        f"ibnn, {images} images × 8 draws": partial(summarize, ours.model, ours.train.sample(images), Passes(n=1)),
     }
 
 
 def batches(bench: Bench) -> dict[str, Step]:
-    ours = endless_batches(bench.setup("cifar", "dataset.augment=true"))
+    ours = endless_batches(bench.setup("cifar", "method=sgd", "dataset.augment=true"))
     return {"per-image loader": partial(next, bench.per_image_batches(128)), "bnnrun": partial(next, ours)}
 
 

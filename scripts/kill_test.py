@@ -10,14 +10,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from bnnrun.commands.overrides import choices
 
+SETTINGS = ["trainer.draws=4", "device=cpu"]
+CASES = {
+    "one split": ["dataset=digits", "trainer.epochs=8"],
+    "folds": ["dataset=arrays", "dataset.path={out}/rows.npz", "trainer.epochs=40", "trainer.patience=2"],
+}
 # A save after every step, so that many of the kills land inside one.
-SETTINGS = ["dataset=digits", "trainer.epochs=8", "trainer.draws=4", "device=cpu"]
 ALWAYS_SAVING = "trainer.checkpoint_minutes=1e-9"
 
 
@@ -31,7 +37,7 @@ def kill_once(folder: Path, settings: list[str], moments: random.Random) -> str:
     process = start(folder, *settings, ALWAYS_SAVING)
     while process.poll() is None and not (checkpoint.exists() and checkpoint.stat().st_mtime > started):
         time.sleep(0.002)
-    time.sleep(moments.uniform(0, 0.4))
+    time.sleep(moments.uniform(0, 0.8))
     number = moments.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM])
     process.send_signal(number)
     if process.wait() == 0:
@@ -39,24 +45,27 @@ def kill_once(folder: Path, settings: list[str], moments: random.Random) -> str:
     return number.name + " in a save" * any(folder.glob(".*.partial"))
 
 
-def outcome(folder: Path) -> tuple[dict[str, list[float]], object, str]:
-    state = torch.load(folder / "checkpoint.pt", weights_only=True)["method"]
-    figures = json.loads((folder / "result.json").read_bytes())["test"]
-    return {key: value.tolist() for key, value in state.items()}, figures, (folder / "history.csv").read_text()
+def outcome(folder: Path) -> tuple[object, ...]:
+    copies = torch.load(folder / "checkpoint.pt", weights_only=True)["posterior"]
+    weights = [{key: value.tolist() for key, value in copy["state"].items()} for copy in copies]
+    result = json.loads((folder / "result.json").read_bytes())
+    return weights, result["test"], result["kept_epochs"], (folder / "history.csv").read_text()
 
 
 def main(kills: int) -> int:
     moments, differing = random.Random(0), 0
-    for method in choices("method"):
-        for processes in (1, 2):
-            settings = [f"method={method}", f"trainer.processes={processes}"]
-            with tempfile.TemporaryDirectory() as out:
-                calm, hit = Path(out, "calm"), Path(out, "hit")
-                blows = [kill_once(hit, settings, moments) for _ in range(kills)]
-                codes = [start(folder, *settings).wait() for folder in (hit, calm)]
-                same = codes == [0, 0] and outcome(hit) == outcome(calm)
-            differing += not same
-            print(*settings, "identical" if same else "DIFFERENT", f"after {', '.join(blows)}", flush=True)
+    x, noise = np.split(np.random.default_rng(0).normal(size=(300, 5)), [4], axis=1)
+    for case, method, processes in product(CASES, choices("method"), (1, 2)):
+        named = [f"method={method}", f"trainer.processes={processes}"]
+        with tempfile.TemporaryDirectory() as out:
+            np.savez(Path(out, "rows.npz"), x_train=x, y_train=x[:, 0] + noise[:, 0])
+            settings = [*named, *(setting.format(out=out) for setting in CASES[case])]
+            calm, hit = Path(out, "calm"), Path(out, "hit")
+            blows = [kill_once(hit, settings, moments) for _ in range(kills)]
+            codes = [start(folder, *settings).wait() for folder in (hit, calm)]
+            same = codes == [0, 0] and outcome(hit) == outcome(calm)
+        differing += not same
+        print(f"{case}:", *named, "identical" if same else "DIFFERENT", f"after {', '.join(blows)}", flush=True)
     return int(differing > 0)
 
 

@@ -1,8 +1,10 @@
+import itertools
 import json
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,10 +12,14 @@ import pandas as pd
 import torch
 
 from bnnrun.cli import main
+from bnnrun.commands.compose import compose_config
 from bnnrun.commands.overrides import choices
-from bnnrun.commands.train import compose_config
 from bnnrun.devices import CPU
-from bnnrun.training.session import set_up
+from bnnrun.fitted import FittedModel, new_copy
+from bnnrun.ranks import ALONE
+from bnnrun.training.batches import BatchPlan
+from bnnrun.training.fit import fit
+from bnnrun.training.plan import settled
 from bnnrun.training.step import Stepper
 
 METHODS = choices("method")
@@ -30,17 +36,18 @@ def train(*settings, name="run", out="experiments"):
 
 
 def interrupt_at(step, *settings, name="stopped"):
-    """Train until SIGTERM arrives during the given step."""
-    take_step = Stepper.__call__
+    """Train until SIGTERM arrives during the given step, which is counted over all folds."""
+    take_step, folder = Stepper.__call__, Path("experiments", name).absolute()
+    steps = itertools.count(result_of(folder)["steps"] + 1 if folder.exists() else 1)
 
-    def signalling(self, batch, done, steps):
-        if done + 1 == step:
+    def signalling(self, *arguments):
+        if next(steps) == step:
             signal.raise_signal(signal.SIGTERM)
-        return take_step(self, batch, done, steps)
+        return take_step(self, *arguments)
 
     with patch.object(Stepper, "__call__", signalling):
         assert bnnrun("train", f"name={name}", "device=cpu", *settings) == 130
-    return Path("experiments", name).absolute()
+    return folder
 
 
 def refused(capsys, *words):
@@ -61,8 +68,26 @@ def configure(*settings):
     return compose_config(list(settings))
 
 
-def prepare(*settings):
-    return set_up(configure(*settings), CPU)
+def prepare(*settings, device=CPU):
+    """The parts of a run before its first step."""
+    config = configure(*settings)
+    data = config.load_data()
+    config, train = settled(config, data), data.folds[0].train
+    method = new_copy(config, data.schema, len(train), device)
+    model = FittedModel(config, data.schema, (method,), device)
+    plan, stepper = BatchPlan(model, train, data.stages, 0), Stepper(config, method, device, ALONE, 0)
+    return SimpleNamespace(config=config, data=data, method=method, model=model, plan=plan, stepper=stepper)
+
+
+def table_settings(frame, target="y", name="table.csv"):
+    frame.to_csv(name, index=False)
+    return ["dataset=table", f"dataset.path={name}", f"dataset.target={target}"]
+
+
+def fitted(*settings, **arguments):
+    config = configure(*settings)
+    data = config.load_data()
+    return fit(config, data, **arguments), data
 
 
 def houses(count=200, seed=0):
@@ -88,11 +113,15 @@ def checkpoint_of(folder):
     return torch.load(Path(folder) / "checkpoint.pt", weights_only=True)
 
 
+def weights_of(folder):
+    return [copy["state"] for copy in checkpoint_of(folder)["posterior"]]
+
+
 def assert_identical(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
 def assert_same_run(first, second):
-    assert_identical(checkpoint_of(first)["method"], checkpoint_of(second)["method"])
+    assert_identical(weights_of(first), weights_of(second))
     assert result_of(first)["test"] == result_of(second)["test"]
     assert (first / "history.csv").read_text() == (second / "history.csv").read_text()

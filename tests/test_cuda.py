@@ -2,11 +2,7 @@
 
 import pytest
 import torch
-from helpers import METHODS, bnnrun, configure, result_of
-
-from bnnrun.training.course import Course
-from bnnrun.training.session import set_up
-from bnnrun.training.step import Stepper
+from helpers import METHODS, bnnrun, prepare, result_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 SETTINGS = ["model=cnn", "dataset=digits", "trainer.epochs=8"]
@@ -27,14 +23,12 @@ def test_it_learns_in_both_precisions_and_opens_on_a_cpu(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_host_never_waits_inside_a_step(method):
-    device = torch.device("cuda")
-    setup = set_up(configure(f"method={method}", *SETTINGS, "dataset.augment=true"), device)
-    stepper = Stepper(setup.config, setup.predictor.method, device, setup.predictor.ranks)
-    batches = Course(setup.config, setup.data, setup.predictor).batches(0)
-    stepper(next(batches), 0, 2)
+    setup = prepare(f"method={method}", *SETTINGS, "dataset.augment=true", device=torch.device("cuda"))
+    stepper, batches = setup.stepper, setup.plan.batches(0)
+    stepper(next(batches), 0, 0.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        nll = stepper(next(batches), 1, 2)
+        nll = stepper(next(batches), 1, 0.5)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert nll.isfinite()

@@ -12,9 +12,9 @@ from bnnrun.errors import UsageError, suggest
 GROUPS = ("method", "model", "dataset")
 # Users' own text, which Hydra's grammar would refuse (~, =, brackets, accents) or change (2024_01 into 202401).
 TEXT_KEYS = {"name", "out", "device", "model.source"}
-TEXT_KEYS |= {f"dataset.{key}" for key in ("root", "path", "test_path", "target", "encoding")}
+TEXT_KEYS |= {f"dataset.{key}" for key in ("root", "path", "val_path", "test_path", "target", "time", "encoding")}
 # Lists of such text, written a,b or [a,b].
-LIST_KEYS = {f"dataset.{key}" for key in ("drop", "categorical", "numeric", "missing")}
+LIST_KEYS = {f"dataset.{key}" for key in ("group", "drop", "categorical", "numeric", "missing")}
 SETTING = re.compile(r"(?P<sign>[+~]*)(?P<key>[^-=][^=]*)=(?P<value>.*)", re.DOTALL)
 FLAGS_WITH_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--info", "-i"}
 FLAGS = {"--multirun", "-m", "--help", "-h", "--hydra-help", "--resolve"} | FLAGS_WITH_VALUE
@@ -77,7 +77,7 @@ def _items(text: str) -> list[str]:
 
 def _check_choices(given: dict[str, str]) -> None:
     """Hydra would take a misspelt recipe in silence, because the group is optional."""
-    for group in (*GROUPS, "recipe"):
+    for group in (*GROUPS, "likelihood", "recipe"):
         if group in given and "(" not in given[group]:
             for name in given[group].split(","):
                 if name not in choices(group):

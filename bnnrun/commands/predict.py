@@ -13,12 +13,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bnnrun.api import Model
 from bnnrun.console import evaluation_bar
+from bnnrun.data.new_inputs import Reader
 from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError
+from bnnrun.evaluation.columns import checked_levels, predict_blocks
+from bnnrun.evaluation.conformal import level_warnings
+from bnnrun.evaluation.prediction import Passes
+from bnnrun.files import replacing
+from bnnrun.likelihoods.base import USUAL_LEVEL
 from bnnrun.reporting.text import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
-from bnnrun.runs.files import replacing
 from bnnrun.runs.folder import find_run
 from bnnrun.runs.trained import TrainedRun, open_run
 
@@ -26,19 +30,24 @@ log = logging.getLogger(__name__)
 
 
 def run(options: Namespace) -> None:
-    trained = open_run(find_run(options.run), options.device, options.batch_size, options.trust_code)
+    shares = checked_levels(options.level or [USUAL_LEVEL])
+    trained = open_run(find_run(options.run), options.device, options.trust_code)
+    model = trained.model
     source, output = Path(options.input).expanduser(), options.output and Path(options.output).expanduser()
     if output:
         _require_safe_output(output, source, trained)
-    if trained.familiarity is None:
+    if model.familiarity is None:
         log.warning("`unfamiliar` is left empty: its threshold is set when training finishes.")
-    notation = {key: getattr(options, key) for key in ("encoding", "decimal", "date_order")}
+    for warning in level_warnings(model, shares):
+        log.warning("%s", warning)
+    reader = Reader(model.schema.inputs, model.config.dataset, options.encoding, options.decimal, options.date_order)
     rows = flagged = 0
     with (
         replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
-        evaluation_bar(trained.predictor, None),
+        evaluation_bar(None) as bar,
     ):
-        for own, predictions in Model(trained).stream(source, options.n, **notation):
+        passes = Passes(options.n, options.batch_size, on_progress=bar.update)
+        for own, predictions in predict_blocks(model, reader.blocks(source), passes, shares):
             _write(file, own, predictions, with_header=rows == 0)
             rows, flagged = rows + len(own), flagged + int(predictions["unfamiliar"].sum())
         file.flush()
@@ -46,7 +55,7 @@ def run(options: Namespace) -> None:
 
 
 def _require_safe_output(output: Path, source: Path, trained: TrainedRun) -> None:
-    data = [getattr(trained.config.dataset, key, None) for key in ("path", "test_path")]
+    data = [getattr(trained.model.config.dataset, key, None) for key in ("path", "val_path", "test_path")]
     protected = [source, trained.folder / "history.csv", *(Path(path) for path in data if path)]
     if output.exists() and any(path.exists() and output.samefile(path) for path in protected):
         raise UsageError(f"-o {output} would overwrite the input, or the run's own data. Choose another name.")

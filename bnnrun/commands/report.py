@@ -4,10 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from bnnrun.errors import UsageError, some
+from bnnrun.files import write_text
 from bnnrun.reporting.collect import collect
 from bnnrun.reporting.comparison import as_csv, as_latex, as_text, sections_of
 from bnnrun.reporting.page import as_html
-from bnnrun.runs.files import write_text
 from bnnrun.runs.folder import DEFAULT_OUT
 
 

@@ -2,10 +2,9 @@
 
 from argparse import Namespace
 
-from bnnrun.commands.train import print_outcome
+from bnnrun.commands.job import print_outcome, run_job
 from bnnrun.runs.folder import find_run
 from bnnrun.runs.trained import read_config
-from bnnrun.training.job import run_job
 
 
 def run(options: Namespace) -> None:

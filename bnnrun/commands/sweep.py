@@ -16,11 +16,11 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from bnnrun.commands.compose import chosen_recipe, job_settings, run_hydra
 from bnnrun.commands.overrides import Arguments, quoted
-from bnnrun.commands.train import chosen_recipe, job_settings, run_hydra
 from bnnrun.errors import RunFailed, UsageError, first_line
+from bnnrun.files import read_json, write_json
 from bnnrun.reporting.text import table
-from bnnrun.runs.files import read_json, write_json
 from bnnrun.runs.folder import DEFAULT_OUT
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def run_sweep(arguments: Arguments) -> int:
 
 
 def _run_and_record(composed: DictConfig, records: Path) -> float | None:
-    from bnnrun.training.job import run_job
+    from bnnrun.commands.job import run_job
 
     hydra = HydraConfig.get()
     path = records / f"job{hydra.job.num}.json"
@@ -77,7 +77,8 @@ def _run_and_record(composed: DictConfig, records: Path) -> float | None:
     try:
         config, reset = job_settings(composed, chosen_recipe())
         log.info("Job %d: %s", record["job"], " ".join(record["settings"]))
-        if config.dataset.val_fraction == 0 and not hydra.sweeper._target_.endswith(".BasicSweeper"):
+        holds_none_out = config.dataset.val_fraction == 0 and config.trainer.folds in (1, "auto")
+        if holds_none_out and not hydra.sweeper._target_.endswith(".BasicSweeper"):
             raise NoObjective("this sweeper minimises the validation NLL. Add dataset.val_fraction=0.1 to get one.")
         if config.name is not None:
             note(named=str(Path(config.out, config.name)))

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from bnnrun.data.schema import ImageInputs, RowInputs, Target
+from bnnrun.data.schema import ImageInputs, RowInputs
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
 
@@ -15,7 +15,7 @@ def fit_images(
 ) -> ImageInputs:
     """`mean` and `std` are measured where the config does not give them."""
     _, height, width, channels = train.source.shape
-    sample = train.sample(max(PIXELS_FOR_STATISTICS // (height * width * channels), 16)).raw()
+    sample = train.sample(max(PIXELS_FOR_STATISTICS // (height * width * channels), 16)).examples()
     pixels = (sample.reshape(-1, channels).double() - black) / (white - black)
     spread = pixels.std(0, correction=0)
     mean, std = mean or pixels.mean(0).tolist(), std or torch.where(spread > 0, spread, 1).tolist()
@@ -39,11 +39,3 @@ def fit_rows(train: Split, categories: list[int] | None = None) -> RowInputs:
         if count == 0 and len(present) < len(values):
             flag_missing.append(feature)
     return RowInputs(mean=means, std=stds, categories=categories, flag_missing=flag_missing)
-
-
-def fit_target(train: Split, classes: list[str] | None, name: str = "y") -> Target:
-    if classes is not None:
-        return Target(classes=classes, name=name)
-    if train.y.min() == train.y.max():
-        raise UsageError(f"the target {name!r} has one value in all training rows, so there is nothing to learn.")
-    return Target(classes=None, name=name, mean=train.y.mean().item(), std=train.y.std(correction=0).item())

@@ -25,7 +25,7 @@ def load_foreign(name: str, own: DatasetOptions, schema: Schema, limit: int | No
     if not isinstance(schema.inputs, ImageInputs):
         raise UsageError(f"--against {name}: those are images, and this run takes rows of numbers.")
     split = read_digits() if name == "digits" else read_part(name, own.data_folder(), train=False)[0]
-    return name, Split.whole(conform_images(split.sample(limit).raw(), (0, 255), schema.inputs))
+    return name, Split.whole(conform_images(split.sample(limit).examples(), (0, 255), schema.inputs))
 
 
 def _from_path(path: Path, reader: Reader, limit: int | None) -> tuple[str, Split]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bnnrun.data.arrays import Arrays, as_examples, checked_block, pixel_range
 from bnnrun.data.images import SUFFIXES, decode_all, image_files
-from bnnrun.data.schema import ImageInputs, RowInputs, conform_images
+from bnnrun.data.schema import ImageInputs, Inputs, RowInputs, conform_images
 from bnnrun.data.sources.base import DatasetOptions
 from bnnrun.data.tables.columns import encode
 from bnnrun.data.tables.files import read_blocks
@@ -35,7 +35,7 @@ class Block:
 class Reader:
     """The last three settle what a table leaves ambiguous."""
 
-    inputs: ImageInputs | RowInputs
+    inputs: Inputs
     dataset: DatasetOptions
     encoding: str | None = None
     decimal: str | None = None
@@ -107,7 +107,7 @@ class Reader:
                 yield Block(rows, inputs.standardize(part))
 
 
-def _is_one_example(x: np.ndarray, inputs: ImageInputs | RowInputs) -> bool:
+def _is_one_example(x: np.ndarray, inputs: Inputs) -> bool:
     if isinstance(inputs, RowInputs):
         return x.ndim == 1 and len(inputs.mean) > 1
     channels, height, width = inputs.shape

@@ -28,9 +28,6 @@ class ImageInputs(Section):
     def preprocessor(self) -> nn.Module:
         return _Normalize(self)
 
-    def unseen(self, raw: Tensor) -> Tensor:
-        return torch.zeros(len(raw), dtype=torch.bool)
-
 
 class Column(Section):
     """How one column of a table becomes features. A date gives its day, then a sine and a cosine for each cycle."""
@@ -75,11 +72,24 @@ class RowInputs(Section):
     def preprocessor(self) -> nn.Module:
         return _Expand(self)
 
+    @property
+    def feature_names(self) -> list[str]:
+        """The column that each feature comes from."""
+        names = [column.name for column in self.columns for _ in column.feature_categories]
+        return names or [f"x[{index}]" for index in range(len(self.mean))]
+
+    @property
+    def input_features(self) -> list[int]:
+        """The feature behind each input of the network: the numbers, their gap markers, then the one-hot codes."""
+        numbers = [index for index, count in enumerate(self.categories) if count == 0]
+        codes = [index for index, count in enumerate(self.categories) for _ in range(count)]
+        return [*numbers, *self.flag_missing, *codes]
+
     def unseen(self, raw: Tensor) -> Tensor:
-        """The rows with a category, or a gap in a column, that no training row had."""
+        """The cells with a category, or a gap in a column, that no training row had."""
         is_category, had_gaps = torch.tensor(self.categories) > 0, torch.zeros(len(self.mean), dtype=torch.bool)
         had_gaps[self.flag_missing] = True
-        return ((is_category & (raw < 0)) | (raw.isnan() & ~had_gaps)).any(1)
+        return (is_category & (raw < 0)) | (raw.isnan() & ~had_gaps)
 
 
 class Target(Section):
@@ -88,13 +98,12 @@ class Target(Section):
     mean: float = 0.0
     std: float = 1.0
 
-    @property
-    def task(self) -> str:
-        return "regression" if self.classes is None else "classification"
+
+Inputs = ImageInputs | RowInputs
 
 
 class Schema(Section):
-    inputs: ImageInputs | RowInputs
+    inputs: Inputs
     target: Target
 
 

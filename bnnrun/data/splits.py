@@ -1,51 +1,61 @@
-"""Examples held as tensors, and their division into training, validation and test rows."""
+"""Examples held as tensors: the rows that train, those that each fold holds out, and the test rows."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bnnrun.data.schema import RowInputs, Schema
+from bnnrun.data.schema import Schema
 from bnnrun.errors import UsageError
+
+PER_ROW = ("rows", "y", "unit", "time", "stage")
 
 
 @dataclass(frozen=True)
 class Split:
-    """The `rows` of `source`, which splits share and which may be mapped from disk. `y` has one entry a row."""
+    """The `rows` of `source`, which splits share and which may be mapped from disk. `y` is rows × targets."""
 
     source: Tensor
     rows: Tensor
     y: Tensor
-    task: Tensor | None = None  # of each row, in a stream
-    shuffles: Tensor | None = None  # for each task, the order in which the network gets the input's numbers
+    part: str = "train"  # which of the user's files the rows are from: train, val or test
+    unit: Tensor | None = None  # rows of one unit are not independent: one group's, or copies of each other
+    grouped: bool = False  # whether units are groups, and not only copies
+    time: Tensor | None = None
+    stage: Tensor | None = None  # in a stream, the task that each row belongs to
+    shuffles: Tensor | None = None  # for each stage, the order in which the network gets the input's numbers
 
     @classmethod
-    def whole(cls, x: Tensor, y: Tensor | None = None) -> "Split":
-        return cls(x, torch.arange(len(x)), torch.zeros(len(x)) if y is None else y)
+    def whole(cls, x: Tensor, y: Tensor | None = None, part: str = "train") -> "Split":
+        return cls(x, torch.arange(len(x)), torch.zeros(len(x), 1) if y is None else y.reshape(len(x), -1), part)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def raw(self, index: Tensor | slice = slice(None)) -> Tensor:
+    @property
+    def units(self) -> Tensor:
+        return self.rows if self.unit is None else self.unit
+
+    def examples(self, index: Tensor | slice = slice(None)) -> Tensor:
+        """As they are stored: before one-hot codes are made, or pixels are normalised."""
         return self.source.index_select(0, self.rows[index])
 
     def select(self, index: Tensor | slice) -> "Split":
-        return replace(
-            self, rows=self.rows[index], y=self.y[index], task=None if self.task is None else self.task[index]
-        )
+        return replace(self, **{name: own[index] for name in PER_ROW if (own := getattr(self, name)) is not None})
 
-    def by_task(self, tasks: int) -> list["Split"]:
-        return [self] if self.task is None else [self.select(self.task == task) for task in range(tasks)]
+    def by_stage(self, stages: int) -> list["Split"]:
+        return [self] if self.stage is None else [self.select(self.stage == stage) for stage in range(stages)]
 
-    def arranged(self, x: Tensor, index: slice) -> Tensor:
-        """`x`, the network's inputs for the examples at `index`, as their tasks present them."""
-        if self.task is None or self.shuffles is None:
+    def permuted(self, x: Tensor, index: slice) -> Tensor:
+        """`x`, the network's inputs for the examples at `index`, as their stages of a stream present them."""
+        if self.stage is None or self.shuffles is None:
             return x
-        return x.flatten(1).gather(1, self.shuffles[self.task[index]].to(x.device)).view(x.shape)
+        return x.flatten(1).gather(1, self.shuffles[self.stage[index]].to(x.device)).view(x.shape)
 
     def sample(self, limit: int | None, seed: int = 0) -> "Split":
         """At most `limit` examples, in their own order."""
@@ -57,36 +67,56 @@ class Split:
         """On the device if it takes under a quarter of the memory there; otherwise batches are copied over."""
         if device.type != "cuda" or self.source.nbytes > torch.cuda.mem_get_info(device)[1] / 4:
             return self
-        return replace(self, **{name: value.to(device) for name, value in vars(self).items() if value is not None})
+        moved: dict[str, Any] = {name: own.to(device) for name, own in vars(self).items() if isinstance(own, Tensor)}
+        return replace(self, **moved)
+
+
+def joined(splits: list[Split]) -> Split:
+    """Of splits that share a source."""
+    first = splits[0]
+    present = [name for name in PER_ROW if getattr(first, name) is not None]
+    whole: dict[str, Any] = {name: torch.cat([getattr(split, name) for split in splits]) for name in present}
+    return replace(first, **whole)
+
+
+class Fold(NamedTuple):
+    """One copy of the network learns from `train`, and is stopped and calibrated on `held`."""
+
+    train: Split
+    held: Split | None
 
 
 @dataclass(frozen=True)
-class Data:
-    train: Split
-    val: Split | None
-    test: Split
-    schema: Schema
-    fingerprint: str  # of the data before it was split, so that it does not depend on dataset.seed
-    notes: tuple[str, ...] = ()
-    tasks: int = 1
+class Splits:
+    train: Split  # every row that some copy learns from
+    folds: tuple[Fold, ...]
+    test: Split | None
+
+    @property
+    def held(self) -> list[Split]:
+        return [fold.held for fold in self.folds if fold.held is not None]
+
+    @property
+    def every_split(self) -> list[Split]:
+        return [self.train, *self.held, *([] if self.test is None else [self.test])]
 
     @property
     def split_fingerprint(self) -> str:
-        splits = [split for split in (self.train, self.val, self.test) if split is not None]
-        return fingerprint(*(split.rows for split in splits))
+        return fingerprint(*(split.rows for split in self.every_split))
 
-    def standardized(self) -> "Data":
-        """The same splits of rows, moved from the data's own units into the schema's."""
-        inputs = self.schema.inputs
-        assert isinstance(inputs, RowInputs)
-        sources = {id(split.source): split.source for split in (self.train, self.val, self.test) if split is not None}
-        moved = {key: inputs.standardize(source.numpy()) for key, source in sources.items()}
+    def map(self, change: Callable[[Split], Split]) -> Self:
+        folds = tuple(Fold(change(train), None if held is None else change(held)) for train, held in self.folds)
+        test = None if self.test is None else change(self.test)
+        return replace(self, train=change(self.train), folds=folds, test=test)
 
-        def move(split: Split) -> Split:
-            return replace(split, source=moved[id(split.source)])
 
-        val = None if self.val is None else move(self.val)
-        return replace(self, train=move(self.train), val=val, test=move(self.test))
+@dataclass(frozen=True)
+class Data(Splits):
+    schema: Schema
+    fingerprint: str  # of the data before it was split, so that it does not depend on dataset.seed
+    notes: tuple[str, ...] = ()
+    settled: dict[str, Any] = field(default_factory=dict)  # what the dataset's `auto` options came to
+    stages: int = 1
 
 
 def fingerprint(*tensors: Tensor) -> str:
@@ -96,30 +126,13 @@ def fingerprint(*tensors: Tensor) -> str:
     return digest.hexdigest()
 
 
-def file_fingerprint(paths: Iterable[Path], labels: str = "") -> str:
-    digest = hashlib.sha256(labels.encode())
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}.") from None
-    return digest.hexdigest()
+def file_digest(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
 
 
-def hold_out(split: Split, count: int, seed: int) -> tuple[Split, Split]:
-    """The rest, and `count` held-out examples. Classes keep their shares, and each leaves an example in the rest.
-
-    RandomState's stream is frozen, so a run finds the same split under any later numpy.
-    """
-    random = np.random.RandomState(seed)
-    order = random.permutation(len(split))
-    if not split.y.is_floating_point():
-        labels = split.y.numpy()[order]
-        by_class = np.argsort(labels, kind="stable")
-        sizes = np.bincount(labels)
-        rank = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        position = np.where(rank == 0, 0, (rank + random.random_sample(len(rank))) / np.repeat(sizes, sizes))
-        order = order[by_class][np.argsort(position, kind="stable")]
-    rest, held = np.split(order, [len(order) - count])
-    return split.select(torch.from_numpy(np.sort(rest))), split.select(torch.from_numpy(np.sort(held)))
+def files_fingerprint(digests: Iterable[bytes], labels: str = "") -> str:
+    return hashlib.sha256(labels.encode() + b"".join(digests)).hexdigest()

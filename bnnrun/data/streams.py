@@ -1,4 +1,4 @@
-"""Continual learning: one dataset turned into a sequence of tasks."""
+"""Continual learning: one dataset turned into a sequence of tasks, which the code calls stages."""
 
 import math
 from dataclasses import replace
@@ -8,32 +8,32 @@ import torch
 
 from bnnrun.data.splits import Data, Split
 from bnnrun.errors import UsageError
+from bnnrun.likelihoods.targets import require_classes
 
 
-def as_stream(data: Data, stream: str, tasks: int, seed: int) -> Data:
-    """The same data, with every example marked with its task."""
-    classes = data.schema.target.classes
-    if classes is None:
-        raise UsageError(f"dataset.stream={stream} needs a dataset with classes, and this one has numbers.")
+def as_stream(data: Data, stream: str, stages: int, seed: int) -> Data:
+    """The same data, with every example marked with its stage."""
+    classes = require_classes(data.schema.target, f"dataset.stream={stream}")
+    if len(data.folds) > 1 or data.test is None:
+        raise UsageError("a stream is learned by one network and measured on test rows: it takes no folds.")
     if stream == "split":
-        if tasks > len(classes):
+        if stages > len(classes):
             raise UsageError(
-                f"dataset.tasks={tasks}: each task needs a class of its own, and there are {len(classes)}."
+                f"dataset.tasks={stages}: each task needs a class of its own, and there are {len(classes)}."
             )
 
         def mark(split: Split) -> Split:
-            return replace(split, task=split.y * tasks // len(classes))
+            return replace(split, stage=split.y[:, 0] * stages // len(classes))
     else:
         size, random = math.prod(data.schema.inputs.shape), np.random.RandomState(seed)
-        # The first task keeps the inputs as they are, which is also how `predict` takes them.
-        shuffles = torch.from_numpy(np.stack([np.arange(size), *(random.permutation(size) for _ in range(tasks - 1))]))
+        # The first stage keeps the inputs as they are, which is also how `predict` takes them.
+        shuffles = torch.from_numpy(np.stack([np.arange(size), *(random.permutation(size) for _ in range(stages - 1))]))
 
         def mark(split: Split) -> Split:
-            every_task = split.select(torch.arange(len(split)).repeat(tasks))
-            return replace(every_task, task=torch.arange(tasks).repeat_interleave(len(split)), shuffles=shuffles)
+            every_stage = split.select(torch.arange(len(split)).repeat(stages))
+            return replace(every_stage, stage=torch.arange(stages).repeat_interleave(len(split)), shuffles=shuffles)
 
-    marked = replace(data, train=mark(data.train), val=data.val and mark(data.val), test=mark(data.test), tasks=tasks)
-    for name, split, fewest in (("training", marked.train, 2), ("test", marked.test, 1)):
-        if min(map(len, split.by_task(tasks))) < fewest:
+    for name, split, fewest in (("training", data.train, 2), ("test", data.test, 1)):
+        if min(map(len, mark(split).by_stage(stages))) < fewest:
             raise UsageError(f"a task has too few {name} examples. Use more data, or fewer dataset.tasks.")
-    return marked
+    return replace(data.map(mark), stages=stages)

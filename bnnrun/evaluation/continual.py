@@ -4,14 +4,16 @@ from statistics import fmean
 from typing import Any
 
 from bnnrun.data.splits import Data
-from bnnrun.evaluation.predictor import Predictor
+from bnnrun.evaluation.prediction import Passes, summarize
+from bnnrun.fitted import FittedModel
 
 
-def task_accuracies(predictor: Predictor, data: Data) -> list[float]:
+def task_accuracies(model: FittedModel, data: Data, passes: Passes) -> list[float]:
     """On each task's test examples. The prediction is over all classes: the network is not told the task."""
+    assert data.test is not None
     return [
-        (predictor.summarize(split)["log_probs"].argmax(1) == split.y).double().mean().item()
-        for split in data.test.by_task(data.tasks)
+        (summarize(model, split, passes)["log_probs"].argmax(1) == split.y[:, 0]).double().mean().item()
+        for split in data.test.by_stage(data.stages)
     ]
 
 

@@ -1,101 +1,181 @@
-"""How far an input is from the training data. A ReLU network grows confident far away, so entropy cannot say."""
+"""How far an input is from the training data. A ReLU network grows confident far away, so entropy cannot say.
+
+Each copy has clouds of its own training examples, and the limits come from the examples that it held out.
+"""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bnnrun.data.schema import ImageInputs
-from bnnrun.data.splits import Split
-from bnnrun.devices import CPU, private_randomness, seed_device
-from bnnrun.evaluation.calibration import FEWEST_EXAMPLES
-from bnnrun.evaluation.predictor import Predictor
+from bnnrun.data.division import hold_out
+from bnnrun.data.schema import RowInputs
+from bnnrun.data.splits import Data, Fold, Split, joined
+from bnnrun.evaluation.clouds import Cloud, beyond_range, fit_cloud, mahalanobis, shares_of_distance
+from bnnrun.evaluation.conformal import conformal_limit
+from bnnrun.evaluation.prediction import USUAL, Passes, batches, concatenated
+from bnnrun.fitted import Familiarity, FittedModel
+from bnnrun.methods.base import Method
 
 FLAGGED_SHARE = 0.05
 MOST_NUMBERS = 10_000_000  # of the examples that are fitted
-DIRECTIONS = 128
-RIDGE = 0.01  # of the mean variance; without it, a direction in which the data hardly varies would decide everything
+MOST_ROWS, MOST_IMAGES = 20_000, 2000
+CLOCK_CORRELATION = 0.95
+# Columns with long tails get a limit of their own, or they would set a useless one for all the rest.
+HEAVY_KURTOSIS = 8
+WIDEST_RANGE = 6  # standard deviations from the mean: one freak value must not make all smaller ones ordinary
+JUST_PAST_RANGE, FAR_PAST_RANGE = 1.0, 2.0
+REASONS = {
+    "row": "far from the training rows, most of all in {}",
+    "range": "far outside the training range of {}",
+    "tail": "far outside the training range of {}",
+    "pixels": "pixels far from the training images",
+    "features": "network features far from the training images",
+}
 
 
-@dataclass(frozen=True)
-class Familiarity:
-    """A Gaussian for each view of the input: the input itself and, for images, the network's last features."""
-
-    clouds: list[dict[str, Tensor]]
-    threshold: float
-
-    @classmethod
-    def fit(cls, predictor: Predictor, train: Split, val: Split | None) -> "Familiarity":
-        most = min(max(MOST_NUMBERS // math.prod(predictor.schema.inputs.shape), 100), 20_000)
-        if isinstance(predictor.schema.inputs, ImageInputs):
-            most = 2000
-        batches = [_views(predictor, x) for x, _ in predictor.batches(train.sample(most))]
-        clouds = [_fit_cloud(torch.cat(view)) for view in zip(*batches, strict=True)]
-        usual = val if val is not None and len(val) >= FEWEST_EXAMPLES else train
-        # Seed 1: training examples that were not fitted are a fairer stand-in for validation data.
-        ordered = cls(clouds, math.inf).distance(predictor, usual.sample(most, seed=1)).sort().values
-        # The conformal rank: a new example from the same source passes it with a chance of at most 5%.
-        rank = min(math.ceil((len(ordered) + 1) * (1 - FLAGGED_SHARE)), len(ordered))
-        return cls(clouds, ordered[rank - 1].item())
-
-    def distance(self, predictor: Predictor, split: Split) -> Tensor:
-        """About 1 at the edge of the training data."""
-        parts = []
-        for x, _ in predictor.batches(split):
-            views = _views(predictor, x)
-            scores = [_mahalanobis(view, cloud) / cloud["edge"] for view, cloud in zip(views, self.clouds, strict=True)]
-            if x.dim() == 2:
-                # In a wide table one wild column is lost among the rest, so count the σ past its training range.
-                scores.append(
-                    torch.maximum(views[0] - self.clouds[0]["high"], self.clouds[0]["low"] - views[0]).amax(1)
-                )
-            parts.append(torch.stack(scores).amax(0))
-        return torch.cat(parts)
-
-    def unfamiliar(self, predictor: Predictor, split: Split) -> Tensor:
-        return (self.distance(predictor, split) > self.threshold) | predictor.schema.inputs.unseen(split.raw())
+def fit_familiarity(model: FittedModel, data: Data) -> Familiarity:
+    inputs, folds = model.schema.inputs, data.folds if data.held else [Fold(*hold_out(data.train, 0.2, 0))]
+    most = min(max(MOST_NUMBERS // math.prod(inputs.shape), 100), MOST_ROWS)
+    most = most if isinstance(inputs, RowInputs) else MOST_IMAGES // len(folds) + 1
+    clocks = _clocks(model, data.train.sample(most))
+    clouds, found, held = [], [], []
+    for index, (train, own) in enumerate(folds):
+        assert own is not None
+        single = model.only(index)
+        points = concatenated([_views(single, x)[0] for x, _ in batches(single, train.sample(most))])
+        if isinstance(inputs, RowInputs):
+            clouds.append({"row": _fit_rows(inputs, points["row"], clocks)})
+        else:
+            clouds.append({view: fit_cloud(values, torch.tensor(True)) for view, values in points.items()})
+        held.append(own.sample(most))
+        found += [own for own, _ in _distances(replace(single, familiarity=Familiarity(clouds[-1:], {})), held[-1])]
+    return Familiarity(clouds, _limits(concatenated(found), joined(held).units))
 
 
-def _views(predictor: Predictor, x: Tensor) -> list[Tensor]:
+def distance(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:
+    """Over 1 is unfamiliar."""
+    return torch.cat([_over_limits(model, found).amax(0) for found, _ in _distances(model, split, passes)])
+
+
+def reasons(model: FittedModel, split: Split, passes: Passes = USUAL) -> np.ndarray:
+    """Why each input is unfamiliar; empty where it is not."""
+    assert model.familiarity is not None
+    inputs, parts = model.schema.inputs, []
+    for found, x in _distances(model, split, passes):
+        over = _over_limits(model, found) > 1
+        said = np.full(len(x), "", object)
+        for kind, far in zip(found, over, strict=True):
+            said[far.numpy()] = REASONS[kind]
+            if isinstance(inputs, RowInputs) and far.any():
+                points = x.cpu()[far].double()
+                worst = _typical([_by_column(kind, points, own["row"]) for own in model.familiarity.clouds]).argmax(1)
+                names = np.array(inputs.feature_names, object)[inputs.input_features]
+                said[far.numpy()] = [REASONS[kind].format(name) for name in names[worst.numpy()]]
+        parts.append(said)
+    said = np.concatenate(parts)
+    if isinstance(inputs, RowInputs):
+        new = [
+            f"{'a category' if count else 'a gap'} that training never saw in {name}"
+            for name, count in zip(inputs.feature_names, inputs.categories, strict=True)
+        ]
+        is_new, feature = inputs.unseen(split.examples()).max(1)
+        said[is_new.numpy()] = np.array(new, object)[feature[is_new].numpy()]
+    return said
+
+
+def _limits(found: dict[str, Tensor], units: Tensor) -> dict[str, float]:
+    """The distances share the flagged inputs about evenly."""
+    edges = {kind: values.quantile(1 - FLAGGED_SHARE / len(found)).item() + 1e-6 for kind, values in found.items()}
+    for kind in edges.keys() & {"range", "tail"}:
+        # Just past the range is ordinary, though rare; and a freak row or two must not make far past it ordinary.
+        most = max(FAR_PAST_RANGE, found[kind].quantile(1 - FLAGGED_SHARE, interpolation="lower").item())
+        edges[kind] = min(max(edges[kind], JUST_PAST_RANGE), most)
+    largest = torch.stack([values / edges[kind] for kind, values in found.items()]).amax(0)
+    # The nearest rank, where an interval takes the next: the share is an aim, and no bound.
+    limit = conformal_limit(largest, units, 1 - FLAGGED_SHARE - 0.5 / (len(units.unique()) + 19))[0] + 1e-6
+    return {kind: edge * limit for kind, edge in edges.items()}
+
+
+def _over_limits(model: FittedModel, found: dict[str, Tensor]) -> Tensor:
+    assert model.familiarity is not None
+    return torch.stack([values / model.familiarity.limits[kind] for kind, values in found.items()])
+
+
+def _distances(model: FittedModel, split: Split, passes: Passes = USUAL) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+    """Batch by batch, each kind of distance and the network's inputs."""
+    assert model.familiarity is not None
+    for x, _ in batches(model, split, passes):
+        by_copy = []
+        for views, clouds in zip(_views(model, x), model.familiarity.clouds, strict=True):
+            by_copy.append({view: mahalanobis(points, clouds[view]) for view, points in views.items()})
+            if "row" in views:  # in a wide table one wild column is lost among the rest
+                by_copy[-1] |= {
+                    kind: _by_column(kind, views["row"], clouds["row"]).amax(1) for kind in ("range", "tail")
+                }
+        yield {kind: _typical([own[kind] for own in by_copy]) for kind in by_copy[0]}, x
+
+
+def _by_column(kind: str, points: Tensor, cloud: Cloud) -> Tensor:
+    if kind == "row":
+        return shares_of_distance(points, cloud)
+    return beyond_range(points, cloud) * (cloud["heavy"] == (kind == "tail"))
+
+
+def _typical(by_copy: list[Tensor]) -> Tensor:
+    return torch.stack(by_copy).median(0).values
+
+
+def _views(model: FittedModel, x: Tensor) -> list[dict[str, Tensor]]:
+    """For each copy: the row itself; or an image's pixels, and what enters the network's last Linear layer."""
     if x.dim() == 2:
-        return [x.cpu().double()]
-    pixels = F.adaptive_avg_pool2d(x, (min(x.shape[2], 32), min(x.shape[3], 32)))
-    last: list[Tensor] = []
+        return [{"row": x.cpu().double()}] * len(model.copies)
+    pixels = F.adaptive_avg_pool2d(x.cpu(), (min(x.shape[2], 32), min(x.shape[3], 32))).flatten(1).double()
+    with model.evaluating():
+        return [{"pixels": pixels} | _features(copy, x) for copy in model.copies]
+
+
+def _features(method: Method[Any], x: Tensor) -> dict[str, Tensor]:
+    last: dict[str, Tensor] = {}
 
     def keep(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         if arguments and len(arguments[0]) == len(x):
-            last[:] = arguments[:1]
+            last["features"] = arguments[0]
 
-    hooks = [m.register_forward_pre_hook(keep) for m in predictor.method.modules() if isinstance(m, nn.Linear)]
+    hooks = [module.register_forward_pre_hook(keep) for module in method.modules() if isinstance(module, nn.Linear)]
     try:
-        with predictor.evaluating():
-            predictor.method.draws(x, range(1))
+        method.draws(x, range(1))
     finally:
         for hook in hooks:
             hook.remove()
-    return [view.flatten(1).cpu().double() for view in (pixels, *last)]
+    return {view: values.flatten(1).cpu().double() for view, values in last.items()}
 
 
-def _fit_cloud(points: Tensor) -> dict[str, Tensor]:
-    """Probabilistic PCA: the main directions keep their own variance, and the others share one."""
-    mean = points.mean(0)
-    centred, (count, width) = points - mean, points.shape
-    rank = min(DIRECTIONS, width, max(count // 2, 1))
-    with private_randomness(CPU):
-        seed_device(CPU, 0)
-        _, singular, basis = torch.svd_lowrank(centred, rank)
-    variances, total = singular.square() / count, centred.square().sum() / count
-    floor = RIDGE * total / width + 1e-12
-    rest = (total - variances.sum()).clamp(min=0) / max(width - rank, 1)
-    cloud = {"mean": mean, "basis": basis.float(), "variances": variances + floor, "rest": rest + floor}
-    edge = _mahalanobis(points, cloud).quantile(1 - FLAGGED_SHARE).clamp(min=1e-6)
-    return cloud | {"edge": edge, "low": points.amin(0), "high": points.amax(0)}
+def _fit_rows(inputs: RowInputs, points: Tensor, clocks: Tensor) -> Cloud:
+    mean, spread = points.mean(0), points.std(0, correction=0)
+    numbers = torch.arange(points.shape[1]) < inputs.categories.count(0)
+    # Where only held-out rows vary, the like of it in new rows is a column that was left out as constant.
+    ignored = numbers & (spread < 1e-6) & (mean.abs() > 1e-6)
+    reach = torch.where(numbers, WIDEST_RANGE * spread, math.inf)
+    return fit_cloud(points, ~(clocks | ignored), WIDEST_RANGE) | {
+        "low": torch.maximum(points.amin(0), mean - reach).masked_fill(ignored, -math.inf),
+        "high": torch.minimum(points.amax(0), mean + reach).masked_fill(clocks | ignored, math.inf),
+        "heavy": (points - mean).pow(4).mean(0) >= HEAVY_KURTOSIS * spread.pow(4),
+    }
 
 
-def _mahalanobis(points: Tensor, cloud: dict[str, Tensor]) -> Tensor:
-    centred = points - cloud["mean"]
-    along = (centred @ cloud["basis"].double()).square()
-    across = (centred.square().sum(1) - along.sum(1)).clamp(min=0)
-    return ((along / cloud["variances"]).sum(1) + across / cloud["rest"]).sqrt()
+def _clocks(model: FittedModel, train: Split) -> Tensor:
+    """The inputs that rise with time, such as the date and the year. Only being later makes no row unfamiliar."""
+    if train.time is None:
+        return torch.zeros(model.schema.inputs.shape, dtype=torch.bool)
+    train = train.select(train.time.argsort(stable=True))
+    assert train.time is not None
+    points = torch.cat([x.cpu() for x, _ in batches(model, train)]).double()
+    never_falls = (points.diff(dim=0) >= 0).all(0) & (points[-1] > points[0])
+    correlation = F.cosine_similarity(points - points.mean(0), (train.time - train.time.mean())[:, None], dim=0)
+    return never_falls | (correlation > CLOCK_CORRELATION)

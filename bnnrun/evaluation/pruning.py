@@ -19,10 +19,10 @@ class Pruner:
         self.weights = [
             p for name, p in method.named_parameters() if p.dim() > 1 and "weight" in name.rpartition(".")[2]
         ]
-        posterior = next((module for module in method.modules() if isinstance(module, MeanField)), None)
-        self.scales: dict[Tensor, Tensor] = dict(posterior.pairs()) if posterior else {}
-        self.log_scale = posterior is not None and posterior.log_scale
-        if posterior is not None:
+        posteriors = [module for module in method.modules() if isinstance(module, MeanField)]
+        self.scales: dict[Tensor, Tensor] = {mean: scale for own in posteriors for mean, scale in own.pairs()}
+        self.log_scale = any(posterior.log_scale for posterior in posteriors)
+        if posteriors:
             self.weights = [weight for weight in self.weights if weight in self.scales]
 
     @property

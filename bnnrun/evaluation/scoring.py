@@ -1,28 +1,107 @@
-"""The figures that `train` and `test` both report."""
+"""The figures that `train` and `test` both report, each beside the trivial baseline and its standard error."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from bnnrun.data.splits import Split
-from bnnrun.evaluation.predictor import Predictor
-from bnnrun.likelihoods.base import Summary
-from bnnrun.likelihoods.categorical import reliability
+import torch
+from torch import Tensor
+
+from bnnrun.data.splits import Data, Split, joined
+from bnnrun.evaluation.conformal import level_warnings
+from bnnrun.evaluation.drift import drift_warnings
+from bnnrun.evaluation.giveaways import giveaway_warnings, giveaways
+from bnnrun.evaluation.prediction import USUAL, Passes, concatenated, score, score_both_ways
+from bnnrun.fitted import FittedModel
+from bnnrun.likelihoods.base import USUAL_LEVEL, Level, Metrics, Summary
+
+KINDS = ("total", "aleatoric", "epistemic")
+SHARES = ("accuracy", "balanced_accuracy", "auroc", "average_precision", "coverage95")
+MOST_VALIDATION_NUMBERS = 20_000_000
+TIME_STRETCHES = 10
+CLEAR_LEAD = 2  # standard errors
 
 
-def score_splits(
-    predictor: Predictor, test: Split, val: Split | None, n: int | None = None
-) -> tuple[dict[str, Any], Summary]:
-    """The measured part of result.json, and the test set's summary."""
-    summary, uncalibrated = predictor.score_both_ways(test, n)
+@dataclass(frozen=True)
+class Scored:
+    figures: dict[str, Any]  # the measured part of result.json
+    split: Split  # the rows behind its `test`
+    summary: Summary
+
+
+def examples_to_score(data: Data, limit: int | None = None) -> int:
+    return sum(len(split.sample(limit)) for split in data.every_split[1:])
+
+
+def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int | None = None) -> Scored:
+    """Without test rows, the held-out ones stand in: each is predicted by the copy that did not learn it."""
+    likelihood = model.likelihood
+    most = min(limit or MOST_VALIDATION_NUMBERS, MOST_VALIDATION_NUMBERS // likelihood.outputs)
+    held = [split.sample(max(most // len(data.held), 1)) for split in data.held[: len(model.copies)]]
+    if data.test is None:
+        by_fold = [score_both_ways(model.only(index), split, passes) for index, split in enumerate(held)]
+        test, summaries = joined(held), [concatenated(way) for way in zip(*by_fold, strict=True)]
+        scored_on, of_held = "out-of-fold" if len(data.folds) > 1 else "validation", summaries[:1]
+    else:
+        test, scored_on = data.test.sample(limit), "test"
+        summaries = score_both_ways(model, test, passes)
+        of_held = [score(model.only(index), split, passes) for index, split in enumerate(held)]
     figures: dict[str, Any] = {
-        "draws": predictor.draw_count(n),
-        "calibration": predictor.calibration,
-        "test": predictor.metrics(summary, test),
+        "draws": model.draw_count(passes.n),
+        "folds": len(data.folds),
+        "calibration": model.calibration and model.calibration.factor,
+        "scored_on": scored_on,
     }
-    if uncalibrated is not None:
-        figures["test_uncalibrated"] = predictor.metrics(uncalibrated, test)
-    if val is not None:
-        figures["val"] = predictor.metrics(predictor.score(val, n), val)
-    if "log_probs" in summary:
-        confidence, predicted = summary["log_probs"].exp().max(1)
-        figures["reliability"] = reliability(confidence, predicted == test.y)
-    return figures, summary
+    for key, summary in zip(("test", "test_uncalibrated"), summaries, strict=False):
+        figures[key] = metrics(model, summary, test)
+    if held:
+        figures["val"] = metrics(model, concatenated(of_held), joined(held))
+    if test.grouped:
+        figures["groups"] = len(test.units.unique())
+
+    baseline, influences = _baseline(model, data.train, test), likelihood.influences(summaries[0], test.y)
+    figures["baseline"] = likelihood.metrics(baseline, test.y)
+    figures["standard_error"] = {
+        name: standard_error(values, test, name in SHARES)
+        for name, values in influences.items()
+        if name in figures["test"]
+    }
+    figures |= likelihood.details(summaries[0], test.y)
+    lead = likelihood.influences(baseline, test.y)[likelihood.loss] - influences[likelihood.loss]
+    figures["giveaways"] = giveaways(model, data.train)
+    figures["warnings"] = [
+        *_baseline_warnings(lead, test, likelihood.baseline_name),
+        *likelihood.warnings(figures),
+        *giveaway_warnings(model, figures["giveaways"]),
+        *drift_warnings(model),
+        *level_warnings(model, [USUAL_LEVEL]),
+    ]
+    return Scored(figures, test, summaries[0])
+
+
+def metrics(model: FittedModel, summary: Summary, split: Split) -> Metrics:
+    return model.likelihood.metrics(summary, split.y) | {f"{kind}_mean": summary[kind].mean().item() for kind in KINDS}
+
+
+def standard_error(values: Tensor, split: Split, is_share: bool = False) -> float:
+    """Of the mean. It counts units, or stretches of time, since their rows err together. NaN if there is just one."""
+    clusters = [split.units.unique(return_inverse=True)[1]]
+    if split.time is not None and not split.grouped:
+        clusters.append(split.time.argsort(stable=True).argsort() * min(TIME_STRETCHES, len(split)) // len(split))
+    errors = []
+    for cluster in clusters:
+        totals = cluster.bincount(values - values.mean())
+        errors.append((len(totals) * totals.square().sum() / (len(totals) - 1)).sqrt() / len(values))
+    # A share that is 1 in every example is no surer than if one had gone the other way.
+    return torch.stack(errors).amax().clamp(min=1 / (clusters[0].max().item() + 3) if is_share else 0).item()
+
+
+def _baseline(model: FittedModel, train: Split, test: Split) -> Summary:
+    predictive = model.likelihood.predictive(model.likelihood.baseline(train.y).expand(1, 1, len(test), -1))
+    return predictive.summary([Level(USUAL_LEVEL)]) | predictive.scores(test.y)
+
+
+def _baseline_warnings(lead: Tensor, test: Split, baseline: str) -> list[str]:
+    if lead.mean() > CLEAR_LEAD * standard_error(lead, test):
+        return []
+    doubt = ", as far as these rows can show" if lead.mean() > 0 else ""
+    return [f"This model is no better than the baseline, which always predicts {baseline}{doubt}."]

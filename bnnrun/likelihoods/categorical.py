@@ -1,108 +1,211 @@
 """Classes: a softmax over logits. Calibration is a temperature."""
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bnnrun.likelihoods import CONFIDENCE_BINS
-from bnnrun.likelihoods.base import Likelihood, Metrics, Summary
+from bnnrun.data.schema import Target
+from bnnrun.errors import some
+from bnnrun.likelihoods import class_metrics
+from bnnrun.likelihoods.base import (
+    AS_DRAWN,
+    Correction,
+    Level,
+    Likelihood,
+    LikelihoodOptions,
+    Metrics,
+    Noise,
+    Predictive,
+    Summary,
+)
+from bnnrun.likelihoods.targets import require_classes
+
+NUMBERS_AT_ONCE = 2**21
+# A class is reported as missed if under this share of its examples is found, and it has this many.
+LOW_RECALL = 0.25
+FEWEST_MISSED = 3
+
+
+class Options(LikelihoodOptions):
+    def settled(self, target: Target, usual_noise: Noise) -> "Options":
+        require_classes(target, "likelihood=categorical")
+        return self.model_copy(update={"noise": None})
+
+    def build(self, target: Target) -> "Categorical":
+        return Categorical(target)
 
 
 class Categorical(Likelihood):
+    task = "classification"
     uncertainty_unit = "entropy (nats)"
+    headline = {
+        "accuracy": "accuracy",
+        "balanced_accuracy": "balanced accuracy",
+        "auroc": "AUROC",
+        "average_precision": "average precision",
+        "coverage95": "95% set covers",
+        "set_size95": "95% set's size",
+        "nll": "NLL",
+    }
+    plots = ("reliability", "confusion", "ranking")
+    loss = "nll"
+    baseline_name = "the training rows' class shares"
 
-    def __init__(self, classes: int) -> None:
-        super().__init__()
-        self.outputs = classes
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.classes = require_classes(target, "likelihood=categorical")
+        self.outputs = self.strata = len(self.classes)
 
     def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        return F.cross_entropy(outputs.float(), encoded)
+        return F.cross_entropy(outputs.float(), encoded[:, 0])
 
-    def predictive_nll(self, draws: Tensor, y: Tensor, calibration: float) -> Tensor:
-        of_truth = (draws / calibration).log_softmax(-1)[:, torch.arange(len(y)), y]
-        return math.log(len(draws)) - of_truth.double().logsumexp(0)
+    def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "MeanSoftmax":
+        """After n rows without a mistake, the chance of one is 1 / (n + 2): no prediction claims more than that.
 
-    def quick_metrics(self, draws: Tensor, y: Tensor) -> dict[str, float]:
-        correct = draws.softmax(-1).mean(0).argmax(-1) == y
-        return {"nll": self.predictive_nll(draws, y, 1).mean().item(), "accuracy": correct.double().mean().item()}
+        The temperature does not grow with time: flatter probabilities would drop the common classes from their sets.
+        """
+        doubt = 0.0 if correction.evidence is None else 1 / (correction.evidence + 2)
+        return MeanSoftmax(draws.flatten(0, 1), correction.factor, doubt / (self.outputs - 1))
 
-    def accumulator(self, calibration: float) -> "RunningMean":
-        return RunningMean(calibration)
+    def baseline(self, y: Tensor) -> Tensor:
+        return y[:, 0].bincount(minlength=self.outputs).double().clamp(min=0.5).log()
+
+    def quick_metrics(self, predictive: Predictive, y: Tensor) -> dict[str, float]:
+        correct = predictive.mean.argmax(1) == y[:, 0]
+        return {"nll": -predictive.log_prob(y).mean().item(), "accuracy": correct.double().mean().item()}
 
     def metrics(self, summary: Summary, y: Tensor) -> Metrics:
         log_probs, nll = summary["log_probs"], summary["nll"]
         probs = log_probs.exp()
         confidence, predicted = probs.max(1)
-        correct = predicted == y
-        ranked = log_probs.topk(min(3, self.outputs)).indices == y[:, None]
+        correct = predicted == y[:, 0]
+        ranked = log_probs.topk(min(3, self.outputs)).indices == y
         return {
             "n": len(y),
-            "nll": nll.mean().item(),
-            "accuracy": correct.double().mean().item(),
+            **dict.fromkeys(self.headline),  # AUROC stays None where the examples are of one class
+            **{name: values.mean().item() for name, values in self.influences(summary, y).items()},
             **{f"top{k}": ranked[:, :k].any(1).double().mean().item() for k in (2, 3) if k < self.outputs},
             "nll_misclassified": None if correct.all() else nll[~correct].mean().item(),
             "brier": (probs.square().sum(1) - 2 * (-nll).exp() + 1).mean().item(),
-            "ece": calibration_error(confidence, correct),
-            "aurc": risk_coverage_area(confidence, correct),
+            "ece": class_metrics.calibration_error(confidence, correct),
+            "aurc": class_metrics.risk_coverage_area(confidence, correct),
         }
+
+    def influences(self, summary: Summary, y: Tensor) -> dict[str, Tensor]:
+        labels = y[:, 0]
+        correct = (summary["log_probs"].argmax(1) == labels).double()
+        ranked = class_metrics.rankings(summary["log_probs"], labels)
+        counted = [ranked[rarer_class(labels)]] if ranked and self.outputs == 2 else list(ranked.values())
+        return {
+            "accuracy": correct,
+            "balanced_accuracy": class_metrics.mean_over_classes(correct, labels),
+            **{key: torch.stack([own[key] for own in counted]).mean(0) for key in (counted[0] if counted else ())},
+            "coverage95": summary["set95"].gather(1, y)[:, 0].double(),
+            "set_size95": summary["set95"].sum(1).double(),
+            "nll": summary["nll"],
+        }
+
+    def name_strata(self, chosen: Tensor) -> str:
+        return some(self.classes[code] for code in chosen.nonzero()[:, 0])
+
+    def details(self, summary: Summary, y: Tensor) -> dict[str, Any]:
+        log_probs, labels = summary["log_probs"], y[:, 0]
+        confidence, predicted = log_probs.exp().max(1)
+        figures = class_metrics.class_figures(self.classes, log_probs, summary["set95"].gather(1, y)[:, 0], labels)
+        if self.outputs == 2:
+            figures["positive_class"] = self.classes[rarer_class(labels)]
+        return figures | {"reliability": class_metrics.reliability(confidence, predicted == labels)}
+
+    def warnings(self, figures: dict[str, Any]) -> list[str]:
+        found, accuracy = [], figures["baseline"]["accuracy"]
+        if figures["test"]["accuracy"] <= accuracy + figures["standard_error"]["accuracy"]:
+            found.append(f"Accuracy says little here: always naming the most common class scores {accuracy:.3f}.")
+        missed = [
+            f"{name} ({round(own['recall'] * own['count'])} of {own['count']})"
+            for name, own in figures["classes"].items()
+            if own["count"] >= FEWEST_MISSED and own["recall"] < LOW_RECALL
+        ]
+        if missed:
+            found.append(f"`prediction` finds few or none of: {some(missed)}. To catch them, use `set95` or `p_CLASS`.")
+        return found
+
+    def agreement(self, y: Tensor, first: Tensor, second: Tensor) -> float:
+        by_chance = 1 - (y[:, 0].bincount() / len(y)).square().sum()
+        return 1 - ((y[first] != y[second]).double().mean() / by_chance).item()
+
+    def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
+        probs, names = summary["log_probs"].exp().numpy(), np.array(self.classes, object)
+        columns = {"prediction": names[probs.argmax(1)], "confidence": probs.max(1)}
+        for level in levels:
+            sets, which = np.unique(summary[f"set{level.name}"].numpy(), axis=0, return_inverse=True)
+            columns[f"set{level.name}"] = np.array(["|".join(names[members]) for members in sets], object)[
+                which.ravel()
+            ]
+        columns |= {f"p_{name}": probs[:, code] for code, name in enumerate(self.classes)}
+        return columns | {"entropy": summary["total"].numpy(), "epistemic": summary["epistemic"].numpy()}
 
     def predictions(self, summary: Summary) -> Tensor:
         return summary["log_probs"].exp()
 
 
-class RunningMean:
-    """Keeps sums only, so memory does not grow with the number of draws."""
+def rarer_class(labels: Tensor) -> int:
+    """Of two: the one whose precision is worth knowing."""
+    return int(2 * labels.sum() <= len(labels))
 
-    def __init__(self, temperature: float) -> None:
-        self.temperature = temperature
-        self.count = 0
-        self.log_sum = torch.tensor(-math.inf, dtype=torch.float64)
-        self.entropy_sum = torch.zeros((), dtype=torch.float64)
 
-    def add(self, draws: Tensor) -> None:
-        log_probs = (draws.double() / self.temperature).log_softmax(-1)
-        self.count += len(draws)
-        self.log_sum = torch.logaddexp(self.log_sum, log_probs.logsumexp(0))
-        self.entropy_sum = self.entropy_sum + _entropy(log_probs).sum(0)
+@dataclass(frozen=True)
+class MeanSoftmax(Predictive):
+    logits: Tensor  # draws × examples × classes
+    temperature: float
+    least: float  # probability of a class
 
-    def summary(self, y: Tensor | None) -> Summary:
-        log_probs = (self.log_sum - math.log(self.count)).clamp(max=0)
-        total, aleatoric = _entropy(log_probs), self.entropy_sum / self.count
-        summary = {
-            "log_probs": log_probs,
+    @cached_property
+    def log_probs(self) -> Tensor:
+        total = torch.stack([draws.logsumexp(0) for draws in self._log_softmaxes()]).logsumexp(0)
+        return (total - math.log(len(self.logits))).clamp(max=0)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.log_probs.exp()
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        return self.log_probs.gather(1, y)[:, 0]
+
+    def surprise(self, y: Tensor) -> Tensor:
+        return -self.log_prob(y)
+
+    def summary(self, levels: Sequence[Level]) -> Summary:
+        total = _entropy(self.log_probs)
+        aleatoric = torch.stack([_entropy(draws).sum(0) for draws in self._log_softmaxes()]).sum(0) / len(self.logits)
+        return {
+            "log_probs": self.log_probs,
             "total": total,
             "aleatoric": aleatoric,
             "epistemic": (total - aleatoric).clamp(min=0),
+            **{f"set{level.name}": self._set(level) for level in levels},
         }
-        if y is not None:
-            summary["nll"] = -log_probs.gather(1, y[:, None])[:, 0]
-        return summary
 
+    def _set(self, level: Level) -> Tensor:
+        members = torch.zeros_like(self.log_probs, dtype=torch.bool)
+        if not level.assured:  # the likeliest classes, until they hold that share
+            probs, order = self.mean.sort(descending=True, stable=True)
+            members.scatter_(1, order, probs.cumsum(1) - probs < level.share)
+        return members if level.limits is None else members | (-self.log_probs <= level.limits)
 
-def reliability(confidence: Tensor, correct: Tensor) -> dict[str, list[float]]:
-    """The count, mean confidence and accuracy of each confidence bin that holds examples."""
-    bins = (confidence * CONFIDENCE_BINS).long().clamp(max=CONFIDENCE_BINS - 1)
-    count = bins.bincount(minlength=CONFIDENCE_BINS)
-    filled = count > 0
-
-    def mean(values: Tensor) -> list[float]:
-        return (bins.bincount(values.double(), minlength=CONFIDENCE_BINS)[filled] / count[filled]).tolist()
-
-    return {"count": count[filled].tolist(), "confidence": mean(confidence), "accuracy": mean(correct)}
-
-
-def calibration_error(confidence: Tensor, correct: Tensor) -> float:
-    bins = zip(*reliability(confidence, correct).values(), strict=True)
-    return sum(count * abs(claimed - achieved) for count, claimed, achieved in bins) / len(correct)
-
-
-def risk_coverage_area(confidence: Tensor, correct: Tensor) -> float:
-    """The mean error rate among the k most confident examples, over every k. Tied examples share their errors."""
-    _, level, count = (-confidence).unique(return_inverse=True, return_counts=True)
-    errors = (level.bincount((~correct).double()) / count).repeat_interleave(count)
-    return (errors.cumsum(0) / torch.arange(1, len(errors) + 1)).mean().item()
+    def _log_softmaxes(self) -> Iterator[Tensor]:
+        for logits in self.logits.split(max(NUMBERS_AT_ONCE // self.logits[0].numel(), 1)):
+            scaled = logits.double() / self.temperature
+            if self.least:
+                yield scaled.softmax(-1).mul_(1 - self.least * scaled.shape[-1]).add_(self.least).log_()
+            else:
+                yield scaled.log_softmax(-1)
 
 
 def _entropy(log_probs: Tensor) -> Tensor:

@@ -1,44 +1,56 @@
 """Numbers: each draw is a Gaussian, and the prediction is their mixture. Calibration is a spread factor."""
 
 import math
+from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bnnrun.likelihoods.base import Likelihood, Metrics, Summary
+from bnnrun.data.schema import Target
+from bnnrun.errors import UsageError
+from bnnrun.likelihoods.base import AS_DRAWN, Correction, LikelihoodOptions, Noise
+from bnnrun.likelihoods.numbers import NumberLikelihood, NumberPredictive
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # In standardised units. It keeps the loss bounded where a network can fit its data exactly.
 SMALLEST_NOISE = 1e-3
-PREDICTION_COLUMNS = ("prediction", "lower95", "upper95", "aleatoric_std", "epistemic_std")
 
 
-class Gaussian(Likelihood):
+class Options(LikelihoodOptions):
+    def settled(self, target: Target, usual_noise: Noise) -> "Options":
+        if target.classes is not None:
+            raise UsageError(f"likelihood=gaussian is for a number, and {target.name!r} is read as classes.")
+        return self.model_copy(update={"noise": self.noise or usual_noise})
+
+    def build(self, target: Target) -> "Gaussian":
+        assert self.noise is not None
+        return Gaussian(target, self.noise)
+
+
+class Gaussian(NumberLikelihood):
     """The noise is a second `output` of the network, the `residual` of the last epoch, or a number in data units."""
 
-    uncertainty_unit = "variance"
     noise_std: Tensor
 
-    def __init__(self, mean: float, std: float, noise: Literal["output", "residual"] | float) -> None:
-        super().__init__()
-        self.mean, self.std, self.noise = mean, std, noise
+    def __init__(self, target: Target, noise: Noise) -> None:
+        super().__init__(target)
+        self.mean, self.std, self.noise = target.mean, target.std, noise
         self.outputs = 2 if noise == "output" else 1
-        self.register_buffer("noise_std", torch.tensor(1.0 if isinstance(noise, str) else noise / std))
+        self.register_buffer("noise_std", torch.tensor(1.0 if isinstance(noise, str) else noise / self.std))
 
     def encode(self, y: Tensor) -> Tensor:
         return ((y - self.mean) / self.std).float()
 
-    def _parameters_of(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def _mean_and_std(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         if self.noise == "output":
             mean, raw_noise = outputs.unbind(-1)
             return mean, F.softplus(raw_noise) + SMALLEST_NOISE
-        return outputs.squeeze(-1), self.noise_std.to(outputs)
+        return outputs.squeeze(-1), self.noise_std.to(outputs.device).to(outputs.dtype)
 
     def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        return _nll(encoded, *self._parameters_of(outputs.float())).mean()
+        return _nll(encoded[:, 0], *self._mean_and_std(outputs.float())).mean()
 
     def end_epoch(self, mean_nll: float) -> None:
         if self.noise == "residual":
@@ -50,91 +62,66 @@ class Gaussian(Likelihood):
     def in_data_units(self, nll: float) -> float:
         return nll + math.log(self.std)
 
-    def mixture(self, draws: Tensor, calibration: float) -> tuple[Tensor, Tensor]:
-        """The means and standard deviations of the draws in data units, draws × examples."""
-        means, stds = self._parameters_of(draws.double())
-        centre = means.mean(0)
-        means = centre + calibration * (means - centre)
-        return self.mean + self.std * means, (self.std * calibration * stds).expand_as(means)
+    def link(self, outputs: Tensor) -> Tensor:
+        mean, std = self._mean_and_std(outputs.double())
+        return torch.stack([self.mean + self.std * mean, (self.std * std).expand_as(mean)], dim=-1)
 
-    def predictive_nll(self, draws: Tensor, y: Tensor, calibration: float) -> Tensor:
-        return mixture_nll(y, *self.mixture(draws, calibration))
+    def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "Mixture":
+        """The factor was fitted to single copies, so it leaves alone how far they are from each other."""
+        means, stds = draws.unbind(-1)
+        centres, factor = means.mean(1, keepdim=True), correction.factor * correction.growth
+        means = centres + factor * (means - centres)
+        return Mixture(means.flatten(0, 1), (factor * stds).flatten(0, 1), len(draws), correction.slack)
 
-    def quick_metrics(self, draws: Tensor, y: Tensor) -> dict[str, float]:
-        means, stds = self.mixture(draws, 1)
-        rmse = (means.mean(0) - y).square().mean().sqrt()
-        return {"nll": mixture_nll(y, means, stds).mean().item(), "rmse": rmse.item()}
-
-    def accumulator(self, calibration: float) -> "Mixture":
-        return Mixture(self, calibration)
-
-    def metrics(self, summary: Summary, y: Tensor) -> Metrics:
-        error = summary["prediction"] - y
-        lower, upper = summary["lower95"], summary["upper95"]
-        return {
-            "n": len(y),
-            "nll": summary["nll"].mean().item(),
-            "rmse": error.square().mean().sqrt().item(),
-            "mae": error.abs().mean().item(),
-            "crps": summary["crps"].mean().item(),
-            "coverage95": ((lower <= y) & (y <= upper)).double().mean().item(),
-            "width95": (upper - lower).mean().item(),
-        }
-
-    def predictions(self, summary: Summary) -> Tensor:
-        return torch.stack([summary[column] for column in PREDICTION_COLUMNS], dim=1)
+    def baseline(self, y: Tensor) -> Tensor:
+        return torch.stack([y.mean(), y.std(correction=0)])
 
 
-class Mixture:
-    """Quantiles need every draw, so those of one batch are kept: two numbers a draw and example."""
+@dataclass(frozen=True)
+class Mixture(NumberPredictive):
+    """Equally likely Gaussians, draws × examples."""
 
-    def __init__(self, likelihood: Gaussian, calibration: float) -> None:
-        self.likelihood, self.calibration = likelihood, calibration
-        self.draws: list[Tensor] = []
+    means: Tensor
+    stds: Tensor
+    copy_count: int = 1
+    slack: float = 1.0
 
-    def add(self, draws: Tensor) -> None:
-        self.draws.append(draws)
+    def copies(self) -> list["Mixture"]:
+        return list(map(Mixture, self.means.chunk(self.copy_count), self.stds.chunk(self.copy_count)))
 
-    def summary(self, y: Tensor | None) -> Summary:
-        means, stds = self.likelihood.mixture(torch.cat(self.draws), self.calibration)
-        aleatoric, epistemic = stds.square().mean(0), means.var(0, correction=0)
-        summary = {
-            "prediction": means.mean(0),
-            "lower95": mixture_quantile(0.025, means, stds),
-            "upper95": mixture_quantile(0.975, means, stds),
-            "aleatoric_std": aleatoric.sqrt(),
-            "epistemic_std": epistemic.sqrt(),
-            "total": aleatoric + epistemic,
-            "aleatoric": aleatoric,
-            "epistemic": epistemic,
-        }
-        if y is not None:
-            summary |= {"nll": mixture_nll(y, means, stds), "crps": mixture_crps(y, means, stds)}
-        return summary
+    @property
+    def mean(self) -> Tensor:
+        return self.means.mean(0)
 
+    def variances(self) -> tuple[Tensor, Tensor]:
+        return self.stds.square().mean(0), self.means.var(0, correction=0)
 
-def mixture_nll(y: Tensor, means: Tensor, stds: Tensor) -> Tensor:
-    return math.log(len(means)) - (-_nll(y, means, stds)).logsumexp(0)
+    def log_prob(self, y: Tensor) -> Tensor:
+        return (-_nll(y[:, 0], self.means, self.stds)).logsumexp(0) - math.log(len(self.means))
 
+    def cdf(self, y: Tensor, upper: bool = False) -> Tensor:
+        z = (self.means - y[:, 0]) / (math.sqrt(2) * self.stds)
+        return (-z if upper else z).erfc().mean(0) / 2
 
-def mixture_quantile(level: float, means: Tensor, stds: Tensor) -> Tensor:
-    """By bisection, between the smallest and the largest of the components' own quantiles."""
-    low, high = (means + NormalDist().inv_cdf(level) * stds).aminmax(dim=0)
-    scale = 1 / (math.sqrt(2) * stds)
-    for _ in range(24):
-        middle = (low + high) / 2
-        below = (middle - means).mul_(scale).erf_().mean(0) < 2 * level - 1
-        low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-    return (low + high) / 2
+    def quantile(self, probability: float, upper: bool = False) -> Tensor:
+        """By bisection, between the smallest and the largest of the components' own quantiles."""
+        if upper:
+            return -Mixture(-self.means, self.stds).quantile(probability)
+        low, high = (self.means + NormalDist().inv_cdf(probability) * self.stds).aminmax(dim=0)
+        scale = 1 / (math.sqrt(2) * self.stds)
+        for _ in range(24):
+            middle = (low + high) / 2
+            below = (self.means - middle).mul_(scale).erfc_().mean(0) < 2 * probability
+            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
+        return (low + high) / 2
 
-
-def mixture_crps(y: Tensor, means: Tensor, stds: Tensor) -> Tensor:
-    """E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of Gaussians."""
-    variances = stds.square()
-    between = stds.sum(0) / math.sqrt(math.pi)
-    for i in range(1, len(means)):
-        between += _mean_absolute(means[:i] - means[i], (variances[:i] + variances[i]).sqrt()).sum(0)
-    return _mean_absolute(means - y, stds).mean(0) - between / len(means) ** 2
+    def crps(self, y: Tensor) -> Tensor:
+        """E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of Gaussians."""
+        means, variances = self.means, self.stds.square()
+        between = self.stds.sum(0) / math.sqrt(math.pi)
+        for i in range(1, len(means)):
+            between += _mean_absolute(means[:i] - means[i], (variances[:i] + variances[i]).sqrt()).sum(0)
+        return _mean_absolute(means - y[:, 0], self.stds).mean(0) - between / len(means) ** 2
 
 
 def _mean_absolute(mean: Tensor, std: Tensor) -> Tensor:

@@ -1,16 +1,16 @@
 """What a method gives the trainer and evaluation, and the optimizer that the gradient methods share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from bnnrun.devices import seed_device, stream_seed
+from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.likelihoods.base import Likelihood
 from bnnrun.options import NonNegative, Positive, Section
 
@@ -35,6 +35,7 @@ class Loss(NamedTuple):
 
 class MethodOptions(Section):
     name: str
+    usual_noise: ClassVar[Literal["output", "residual"]] = "output"  # of a number, unless likelihood.noise says
 
     @abstractmethod
     def build(self, problem: Problem) -> "Method[Any]": ...
@@ -66,8 +67,8 @@ class Method(nn.Module, ABC, Generic[Own]):
         self.train_size = problem.train_size
 
     @abstractmethod
-    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
-        """The loss per example. `serial` numbers the examples through the whole run, across batches and ranks."""
+    def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
+        """The loss per example. `positions` numbers the examples through the whole run, across batches and ranks."""
 
     @abstractmethod
     def new_optimizer(self) -> Optimizer: ...
@@ -82,15 +83,22 @@ class Method(nn.Module, ABC, Generic[Own]):
     def update(self, optimizer: Any, clock: Clock) -> None:
         """Apply the step's gradients with the optimizer from `new_optimizer`."""
 
+    def after_training(self, batches: Iterator[tuple[Tensor, Tensor]]) -> None:
+        """Called once the kept weights are in place, with an epoch of inputs and targets."""
+
     @abstractmethod
     def draw(self, x: Tensor, index: int) -> Tensor:
-        """The outputs of one network from the posterior, the same network for every row. Randomness is seeded."""
+        """The outputs of one network from the posterior, the same network for every row.
+
+        Its component is `index` modulo `components`. Make its noise on the CPU, which is seeded from `index`: the
+        draw is then the same network on every device.
+        """
 
     def draws(self, x: Tensor, indices: range) -> Tensor:
         """Draws × examples × outputs. An index always names the same network, so batching changes no prediction."""
         outputs = []
         for index in indices:
-            seed_device(x.device, stream_seed("draw", index=index))
+            seed_device(CPU, stream_seed("draw", index=index))
             outputs.append(self.draw(x, index))
         return torch.stack(outputs)
 
@@ -127,6 +135,24 @@ class GradientMethod(Method[OwnGradient]):
             for parameters in self.clipped_together:
                 nn.utils.clip_grad_norm_(parameters, self.options.clip, foreach=True)
         optimizer.step()
+
+
+class VariationalMethod(GradientMethod[OwnGradient]):
+    """Loss = mean NLL + β·KL / N, where β rises over the run."""
+
+    beta: Tensor
+    final_beta = 1.0
+
+    def __init__(self, options: OwnGradient, problem: Problem) -> None:
+        super().__init__(options, problem)
+        # A tensor, so that a compiled loss is not compiled again when it moves.
+        self.register_buffer("beta", torch.zeros(()), persistent=False)
+
+    def begin_step(self, clock: Clock) -> None:
+        self.beta.fill_(self.final_beta * kl_weight(clock.progress))
+
+    def penalized(self, nll: Tensor, kl: Tensor) -> Loss:
+        return Loss(nll + self.beta * kl / self.train_size, nll)
 
 
 def rate_factor(progress: float) -> float:

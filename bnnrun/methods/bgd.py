@@ -19,20 +19,23 @@ MOST_BATCHED_WEIGHTS = 20_000_000
 class Options(MethodOptions):
     estimator: Estimator
     samples: Annotated[int, Field(ge=1, le=1024)]
-    paired: bool
+    paired: bool | None
     sigma0: Positive
     eta: Positive
     decay_rate: Annotated[float, Field(gt=0, le=1)]
     decay_steps: Count
     guard: Positive | None
     init: Literal["model", "published"]
+    usual_noise = "residual"
 
     @model_validator(mode="before")
     @classmethod
-    def _samples_follow_estimator(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values.get("samples") is None:
-            return values | {"samples": 1 if values.get("estimator") == "local" else 10}
-        return values
+    def _follow_estimator(cls, values: dict[str, Any]) -> dict[str, Any]:
+        is_local = values.get("estimator") == "local"
+        if is_local and values.get("paired") is not None:
+            raise UsageError("method.paired is for method.estimator=weights. Leave it out, or set it to null.")
+        usual = {"samples": 1} if is_local else {"samples": 10, "paired": True}
+        return values | {key: value for key, value in usual.items() if values.get(key) is None}
 
     def build(self, problem: Problem) -> "BayesianGradientDescent":
         return BayesianGradientDescent(self, problem)
@@ -52,8 +55,8 @@ class BayesianGradientDescent(Method[Options]):
     def new_optimizer(self) -> BGD:
         return BGD(self.posterior.pairs(), batch_size=1, eta=self.options.eta, guard=self.options.guard)
 
-    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
-        nll = self.likelihood.nll(self.posterior(x, self.copies, self.options.paired), y.repeat(self.copies))
+    def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
+        nll = self.likelihood.nll(self.posterior(x, self.copies, bool(self.options.paired)), y.repeat(self.copies, 1))
         return Loss(nll, nll)
 
     def loss_scale(self, clock: Clock) -> float:
@@ -67,7 +70,7 @@ class BayesianGradientDescent(Method[Options]):
         optimizer.step()
 
     def draw(self, x: Tensor, index: int) -> Tensor:
-        return self.posterior(x)
+        return self.posterior.portable_draw(x)
 
     def diagnostics(self, optimizer: BGD, steps: int) -> dict[str, float]:
         guard_rate = optimizer.guarded_steps.item() / steps

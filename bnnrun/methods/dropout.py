@@ -36,4 +36,4 @@ class AlwaysOn(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             return self.layer(x)
-        return x * self.layer.train()(torch.ones_like(x[:1], memory_format=torch.contiguous_format))
+        return x * self.layer.train()(torch.ones(1, *x.shape[1:], dtype=x.dtype)).to(x.device)

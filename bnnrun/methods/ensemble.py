@@ -25,7 +25,7 @@ class Ensemble(GradientMethod[Options]):
         self.components = options.members
         self.members = nn.ModuleList(problem.new_network() for _ in range(options.members))
 
-    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
+    def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
         """The sum gives each member the gradient that it would get alone."""
         losses = torch.stack([self.likelihood.nll(member(x), y) for member in self.members])
         return Loss(losses.sum(), losses.mean())
@@ -35,4 +35,4 @@ class Ensemble(GradientMethod[Options]):
         return [list(member.parameters()) for member in self.members]
 
     def draw(self, x: Tensor, index: int) -> Tensor:
-        return self.members[index](x)
+        return self.members[index % self.components](x)

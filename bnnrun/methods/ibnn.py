@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from bnnrun.devices import seed_device, stream_seed
+from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.errors import UsageError
-from bnnrun.methods.base import Clock, GradientMethod, GradientOptions, Loss, Problem, kl_weight
+from bnnrun.methods.base import GradientOptions, Loss, Problem, VariationalMethod
 from bnnrun.nn.implicit import ImplicitNetwork, parameter_groups
 from bnnrun.options import NonNegative, Positive
 
@@ -24,9 +24,7 @@ class Options(GradientOptions):
         return ImplicitBNN(self, problem)
 
 
-class ImplicitBNN(GradientMethod[Options]):
-    beta: Tensor
-
+class ImplicitBNN(VariationalMethod[Options]):
     def __init__(self, options: Options, problem: Problem) -> None:
         super().__init__(options, problem)
         self.components = options.components
@@ -35,33 +33,28 @@ class ImplicitBNN(GradientMethod[Options]):
             self.posterior = ImplicitNetwork(network, options.components, options.prior_std, options.spread)
         except ValueError as error:
             raise UsageError(f"{error}. method=bgd covers any layer.") from None
-        # A tensor, so that a compiled loss is not compiled again when it moves.
-        self.register_buffer("beta", torch.zeros(()), persistent=False)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return parameter_groups(self.posterior, self.options.variational_lr_per_component * self.components)
 
-    def begin_step(self, clock: Clock) -> None:
-        self.beta.fill_(kl_weight(clock.progress))
-
-    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
+    def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
         if (samples := self.options.samples) > 1:
-            x, y = _repeat_rows(x, samples), y.repeat_interleave(samples)
-            serial = (serial[:, None] * samples + torch.arange(samples, device=x.device)).flatten()
-        nll = self.likelihood.nll(self.posterior(x, self.posterior.draw_z(serial % self.components)), y)
-        return Loss(nll + self.beta * self.posterior.kl() / self.train_size, nll)
+            x, y = _repeat_rows(x, samples), y.repeat_interleave(samples, dim=0)
+            positions = (positions[:, None] * samples + torch.arange(samples, device=x.device)).flatten()
+        nll = self.likelihood.nll(self.posterior(x, self.posterior.draw_z(positions % self.components)), y)
+        return self.penalized(nll, self.posterior.kl())
 
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.draws(x, range(index, index + 1))[0]
 
     def draws(self, x: Tensor, indices: range) -> Tensor:
         """All the draws in one pass, so that a small batch still fills the device."""
-        noise = x.new_empty(len(indices), sum(self.posterior.widths))
+        noise = torch.empty(len(indices), sum(self.posterior.widths), dtype=x.dtype)
         for row, index in zip(noise, indices, strict=True):
-            seed_device(x.device, stream_seed("draw", index=index))
+            seed_device(CPU, stream_seed("draw", index=index))
             row.normal_()
         component = torch.arange(indices.start, indices.stop, device=x.device) % self.components
-        z = self.posterior.draw_z(component, noise)
+        z = self.posterior.draw_z(component, noise.to(x.device))
         if len(indices) == 1:
             return self.posterior(x, z.expand(len(x), -1))[None]
         outputs = self.posterior(_repeat_rows(x, len(indices)), z.repeat(len(x), 1))

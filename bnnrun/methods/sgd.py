@@ -17,7 +17,7 @@ class Plain(GradientMethod[GradientOptions]):
         super().__init__(options, problem)
         self.network = problem.new_network()
 
-    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
+    def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
         nll = self.likelihood.nll(self.network(x), y)
         return Loss(nll, nll)
 

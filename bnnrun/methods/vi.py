@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from bnnrun.methods.base import Clock, GradientMethod, GradientOptions, Loss, Problem, kl_weight
+from bnnrun.methods.base import GradientOptions, Loss, Problem, VariationalMethod
 from bnnrun.nn.mean_field import Estimator, MeanField
 from bnnrun.options import Positive
 
@@ -23,20 +23,15 @@ class Options(GradientOptions):
         return VariationalInference(self, problem)
 
 
-class VariationalInference(GradientMethod[Options]):
-    beta: Tensor
-
+class VariationalInference(VariationalMethod[Options]):
     def __init__(self, options: Options, problem: Problem) -> None:
         super().__init__(options, problem)
         self.posterior = MeanField(problem.new_network(), options.sigma0, options.estimator, log_scale=True)
         self.passes = options.samples
-        self.register_buffer("beta", torch.zeros(()), persistent=False)
+        self.final_beta = options.beta
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.posterior.means}, {"params": list(self.posterior.scales), "weight_decay": 0.0}]
-
-    def begin_step(self, clock: Clock) -> None:
-        self.beta.fill_(self.options.beta * kl_weight(clock.progress))
 
     def kl(self) -> Tensor:
         """From the prior N(0, prior_std²), summed over the weights."""
@@ -47,13 +42,13 @@ class VariationalInference(GradientMethod[Options]):
         squares = (mean.dot(mean) + sigma.dot(sigma)) / (2 * prior_std**2)
         return squares - log_sigma.sum() + len(mean) * (math.log(prior_std) - 0.5)
 
-    def forward(self, x: Tensor, y: Tensor, serial: Tensor) -> Loss:
+    def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
         nll = self.likelihood.nll(self.posterior(x), y)
         with torch.autocast(x.device.type, enabled=False):
-            return Loss(nll + self.beta * self.kl() / self.train_size, nll)
+            return self.penalized(nll, self.kl())
 
     def draw(self, x: Tensor, index: int) -> Tensor:
-        return self.posterior(x)
+        return self.posterior.portable_draw(x)
 
     def diagnostics(self, optimizer: Any, steps: int) -> dict[str, float]:
         return {"kl": self.kl().item(), "sigma_mean": self.posterior.mean_sigma()}

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import nn
 
+from bnnrun.data.schema import Inputs
 from bnnrun.errors import UsageError
 from bnnrun.options import Fraction, Section
 
@@ -27,6 +28,10 @@ class ModelOptions(Section):
         copy = self.model_copy()
         copy._stored_code = code
         return copy
+
+    def build_for(self, inputs: Inputs, outputs: int) -> nn.Module:
+        """For a model that needs more than a shape, such as which inputs are categories."""
+        return self.build(inputs.shape, outputs)
 
     @abstractmethod
     def build(self, input_shape: Shape, outputs: int) -> nn.Module:

@@ -68,6 +68,14 @@ class MeanField(nn.Module):
         mixes_rows = any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.network.modules())
         return not mixes_rows and all(isinstance(owner, LocalLinear | WeightsLinear) for owner, _ in self.places)
 
+    def portable_draw(self, x: Tensor) -> Tensor:
+        """One draw of θ whose noise is made on the CPU, so that a seed names the same network on every device."""
+        drawn = {
+            name: torch.addcmul(mean, sigma, torch.empty(mean.shape, dtype=mean.dtype).normal_().to(mean.device))
+            for name, mean, sigma in zip(self.names, self.means, self.sigmas(), strict=True)
+        }
+        return functional_call(self.network, drawn, (x,))
+
     def forward(self, x: Tensor, copies: int = 1, paired: bool = False) -> Tensor:
         """The outputs of `copies` draws, one batch after another. `paired` uses each ε twice, as ε and −ε."""
         drawn, lent = {}, []

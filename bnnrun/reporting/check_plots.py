@@ -11,7 +11,7 @@ from bnnrun.reporting.figures import axis_label, panels
 SWEEP_NAMES = {"gaussian": "Gaussian noise", "salt_pepper": "salt and pepper"}
 
 
-def plot_sweep(path: Path, table: pd.DataFrame, unit: str) -> None:
+def plot_sweep(path: Path, table: pd.DataFrame, metric: str, unit: str) -> None:
     level, across = table["level"], f"{SWEEP_NAMES[path.stem]}, level p"
     with panels(path, 3, (3.9, 3.4)) as (uncertainty, quality, nll):
         for kind in ("total", "aleatoric", "epistemic"):
@@ -20,7 +20,7 @@ def plot_sweep(path: Path, table: pd.DataFrame, unit: str) -> None:
             uncertainty.fill_between(level, (mean - std).clip(lower=0), mean + std, alpha=0.12)
         uncertainty.set(xlabel=across, ylabel=f"{unit}, mean ± std")
         uncertainty.legend()
-        for axis, key in ((quality, "accuracy" if "accuracy" in table else "rmse"), (nll, "nll")):
+        for axis, key in ((quality, metric), (nll, "nll")):
             axis.plot(level, table[key], "o-", markersize=3)
             axis.set(xlabel=across, ylabel=axis_label(key))
 

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,13 +13,14 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from bnnrun.errors import UsageError, first_line
-from bnnrun.runs.files import read_json
+from bnnrun.files import read_json
+from bnnrun.reporting.summary import caveats
 from bnnrun.runs.folder import RunFolder
 from bnnrun.runs.identity import defining
 
 SEEDS = ("seed", "dataset.seed", "fingerprints.split")
 # These are only names for what other keys hold in full.
-ALIASES = ("recipe", "dataset.kind", "dataset.path", "dataset.test_path")
+ALIASES = ("recipe", "dataset.kind", "dataset.path", "dataset.val_path", "dataset.test_path")
 NAMES = ("method.name", "model.name", "dataset.name")
 SAME_DATA = ("dataset.name", "fingerprints.data", "dataset.target", "dataset.stream")
 
@@ -52,6 +54,24 @@ class Group:
         if len(retests) == len(self.runs) and len({retest["draws"] for retest in retests}) == 1:
             return retests
         return [run.result for run in self.runs]
+
+    def warnings(self) -> list[str]:
+        """Each run's own words; of those that differ in their figures alone, the first."""
+        found: dict[str, str] = {}
+        for warning in (warning for result in self.results() for warning in caveats(result)):
+            found.setdefault(re.sub(r"[\d.]+", "", warning), warning)
+        return list(found.values())
+
+    def classes(self) -> list[tuple[Any, ...]]:
+        """Each class's count, recall and precision over the runs' test examples together."""
+        totals: dict[str, Counter[str]] = {}
+        for name, own in (item for result in self.results() for item in result.get("classes", {}).items()):
+            found = round((own["recall"] or 0) * own["count"])
+            totals.setdefault(name, Counter()).update(count=own["count"], predicted=own["predicted"], found=found)
+        return [
+            (name, own["count"], *(own["found"] / own[key] if own[key] else None for key in ("count", "predicted")))
+            for name, own in totals.items()
+        ]
 
     def checked_runs(self) -> list[Run]:
         """The runs with `ood` results, as far as they were measured alike."""
@@ -159,8 +179,6 @@ def _read_run(folder: RunFolder) -> Run:
         retest = None
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
-    if result["task"] == "classification":
-        settings.pop("likelihood.noise", None)  # it is for numbers alone
     if "model.source" in settings:  # the file's contents have a fingerprint, but one file may hold several networks
         settings["model.source"] = settings["model.source"].rpartition(":")[2]
     return Run(folder, settings, Path(stored["dataset"].get("path", "")).name, result, retest, current("ood"))
@@ -173,6 +191,8 @@ def _test_figures(result: dict[str, Any]) -> dict[str, float | None]:
         if name != "n":
             # A run that was not calibrated has one figure, and it is the uncalibrated one too.
             figures[f"{name}_uncalibrated"] = result.get("test_uncalibrated", result["test"])[name]
+    for key, ending in (("baseline", "baseline"), ("standard_error", "test_se")):
+        figures |= {f"{name}_{ending}": value for name, value in result.get(key, {}).items() if name != "n"}
     if "continual" in result:
         figures |= {name: result["continual"][name] for name in ("mean_accuracy", "forgetting")}
     figures["val_nll"] = result.get("val", {}).get("nll")

@@ -5,21 +5,25 @@ import io
 import math
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import fmean
 
+from bnnrun.errors import some
 from bnnrun.reporting.collect import NAMES, SAME_DATA, Estimate, Group, differing_settings
 from bnnrun.reporting.text import spreadsheet_text, table
 
 HEADLINES = {
     "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "auroc": "AUROC",
     "mean_accuracy": "task mean",
     "forgetting": "forgetting",
     "rmse": "RMSE",
+    "r2": "R²",
     "nll": "NLL",
     "nll_uncalibrated": "NLL uncal.",
     "ece": "ECE",
     "ece_uncalibrated": "ECE uncal.",
     "coverage95": "coverage",
-    "coverage95_uncalibrated": "coverage uncal.",
     "train_seconds": "training (s)",
     "nll_gaussian": "NLL in noise",
 }
@@ -27,6 +31,7 @@ DETECTION = "auroc_total_"
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+    | {"²": "$^2$"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
 )
 
@@ -41,6 +46,13 @@ class Line:
     @property
     def names(self) -> list[str]:
         return [str(self.group.settings.get(key)) for key in NAMES]
+
+    def cell(self, name: str) -> str:
+        """A single run has no spread over seeds, and shows the standard error of its own test set."""
+        estimate, own = self.estimates.get(name), self.estimates.get(f"{name}_test_se")
+        if estimate is not None and estimate.se is None and own is not None:
+            estimate = estimate._replace(se=own.mean)
+        return shown(estimate, len(self.group.runs))
 
 
 @dataclass(frozen=True)
@@ -64,11 +76,27 @@ class Section:
             [
                 *[str(line.number), *line.names[:2], own][: len(text)],
                 str(len(line.group.runs)),
-                *(shown(line.estimates.get(name), len(line.group.runs)) for name in metrics),
+                *map(line.cell, metrics),
             ]
             for line, own in zip(self.lines, settings, strict=True)
         ]
+        several = any(len(line.group.runs) > 1 for line in self.lines)
+        for title, ending in [("baseline", "baseline"), *[("one test set ±", "test_se")] * several]:
+            if any(found := [self._mean_of(f"{name}_{ending}") for name in metrics]):
+                rows.append(["", title, *[""] * (len(text) - 1), *(shown(estimate, 1) for estimate in found)])
         return [*text, "runs", *metrics.values()], rows, len(text)
+
+    def warnings(self) -> list[str]:
+        """Each once, after the lines that it is about."""
+        numbers: dict[str, list[str]] = {}
+        for line in self.lines:
+            for warning in line.group.warnings():
+                numbers.setdefault(warning, []).append(f"#{line.number}")
+        return [f"{some(lines)}: {warning}" for warning, lines in numbers.items()]
+
+    def _mean_of(self, name: str) -> Estimate | None:
+        means = [line.estimates[name].mean for line in self.lines if name in line.estimates]
+        return Estimate(fmean(means), None, 1) if means else None
 
 
 def sections_of(groups: list[Group]) -> list[Section]:
@@ -103,7 +131,10 @@ def shown(estimate: Estimate | None, runs: int) -> str:
 
 
 def as_text(sections: list[Section]) -> str:
-    return "\n\n".join(f"{section.title}\n{table(*section.cells())}" for section in sections)
+    return "\n\n".join(
+        "\n".join([section.title, table(*section.cells()), *(f"  ! {warning}" for warning in section.warnings())])
+        for section in sections
+    )
 
 
 def as_csv(sections: list[Section]) -> str:

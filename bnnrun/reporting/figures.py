@@ -9,7 +9,7 @@ from typing import IO, Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from bnnrun.runs.files import replacing
+from bnnrun.files import replacing
 
 STYLE: Any = {
     "text.parse_math": False,  # a user's $ stays a dollar sign

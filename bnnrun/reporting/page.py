@@ -3,13 +3,14 @@
 import base64
 import io
 from collections.abc import Callable, Iterator
-from statistics import fmean
+from itertools import groupby
+from statistics import fmean, median_low
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bnnrun.likelihoods import CONFIDENCE_BINS
 from bnnrun.reporting.collect import Group, Rows, read_rows
-from bnnrun.reporting.comparison import Line, Section, shown
+from bnnrun.reporting.comparison import Line, Section
 from bnnrun.reporting.figures import panels
 
 # More lines than this cannot be told apart, and more plots make a page slow to write and to open.
@@ -24,9 +25,10 @@ def as_html(sections: list[Section], left_out: list[tuple[str, str]]) -> str:
     parts = []
     for index, section in enumerate(sections):
         plotted = _best_lines(section) if index < MOST_SECTIONS else []
-        metrics = list(dict.fromkeys(name for line in section.lines for name in line.estimates))
+        names = dict.fromkeys(name for line in section.lines for name in line.estimates)
+        metrics = [name for name in names if not name.endswith("_test_se")]
         parts.append({"section": section, "plotted": plotted, "plots": list(_plots(plotted)), "metrics": metrics})
-    return environment.get_template("report.html").render(parts=parts, left_out=left_out, shown=shown)
+    return environment.get_template("report.html").render(parts=parts, left_out=left_out)
 
 
 def _best_lines(section: Section) -> list[Line]:
@@ -59,13 +61,36 @@ def _plots(lines: list[Line]) -> Iterator[tuple[str, str]]:
                 if x:
                     label = f"#{line.number} {line.names[0]}"
                     axis.plot(x, y, color=f"C{colour}", label=label, marker="." if len(x) < 20 else None)
+                    if across == "epoch" and (kept := _kept_epoch(line.group)) in x:
+                        axis.plot(kept, y[x.index(kept)], "D", color=f"C{colour}", markeredgecolor="black", zorder=3)
+            if across == "epoch":
+                axis.plot([], [], "D", color="white", markeredgecolor="black", label="epoch kept")
             axis.set(xlabel=across, ylabel=up)
             axis.legend(fontsize=8, ncols=1 + (len(lines) > 5))
         yield title, base64.b64encode(png.getvalue()).decode()
 
 
 def _from_history(key: str) -> Callable[[Group], Curve]:
-    return lambda group: _mean_curve([read_rows(run.folder / "history.csv") for run in group.runs], "epoch", key)
+    """The mean over runs and folds, in which one that has stopped stays where it ended."""
+
+    def curve(group: Group) -> Curve:
+        histories = (read_rows(run.folder / "history.csv") for run in group.runs)
+        folds = [list(rows) for history in histories for _, rows in groupby(history, lambda row: row.get("fold"))]
+        longest = max(map(len, folds), default=0)
+        return _mean_curve(
+            [rows + [rows[-1] | {"epoch": epoch + 1} for epoch in range(len(rows), longest)] for rows in folds],
+            "epoch",
+            key,
+        )
+
+    return curve
+
+
+def _kept_epoch(group: Group) -> float:
+    """The median over runs and folds. Where none was chosen, it is the last."""
+    kept = [epoch for run in group.runs for epoch in run.result.get("kept_epochs", [run.result.get("best_epoch")])]
+    last = [row.get("epoch", 0) for row in read_rows(group.runs[0].folder / "history.csv")]
+    return median_low(kept) if kept and all(kept) else max(last, default=0)
 
 
 def _from_sweep(sweep: str, key: str) -> Callable[[Group], Curve]:

@@ -1,70 +1,63 @@
 """The plots in a run's plots/ folder."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from bnnrun.config import Config
 from bnnrun.data.schema import RowInputs
 from bnnrun.data.sources import x3
 from bnnrun.data.splits import Data
-from bnnrun.evaluation.predictor import Predictor
-from bnnrun.likelihoods.base import Summary
+from bnnrun.evaluation.conformal import conformal_level
+from bnnrun.evaluation.prediction import summarize
+from bnnrun.evaluation.scoring import Scored
+from bnnrun.fitted import FittedModel
+from bnnrun.likelihoods.base import USUAL_LEVEL
 from bnnrun.reporting.figures import axis_label, panels
-from bnnrun.runs.folder import RunFolder
+from bnnrun.reporting.target_plots import PLOTS
+from bnnrun.training.progress import Progress
 
 
-def plot_run(
-    folder: RunFolder,
-    config: Config,
-    data: Data,
-    predictor: Predictor,
-    history: list[dict[str, float]],
-    figures: dict[str, Any],
-    summary: Summary,
-) -> dict[str, float]:
+def plot_run(plots: Path, model: FittedModel, data: Data, progress: Progress, scored: Scored) -> dict[str, float]:
     """Returns the figures that are read off a plot, for result.json."""
-    plots = folder / "plots"
-    _learning_curves(plots / "learning_curves.png", history)
-    if "continual" in figures:
-        _continual(plots / "continual.png", figures["continual"]["accuracy"])
-    if "reliability" in figures:
-        _reliability(plots / "reliability.png", figures["reliability"], figures["test"]["ece"])
-    elif isinstance(config.dataset, x3.Options):
-        return _x3_fit(plots / "fit.png", config.method.name, data, predictor)
-    else:
-        _predicted_against_true(plots / "predictions.png", summary, data)
+    _learning_curves(plots / "learning_curves.png", pd.DataFrame(progress.history), progress.kept_epochs)
+    if progress.task_accuracy:
+        _continual(plots / "continual.png", progress.task_accuracy)
+    if isinstance(model.config.dataset, x3.Options):
+        return _x3_fit(plots / "fit.png", model, data)
+    for name in model.likelihood.plots:
+        PLOTS[name](plots / f"{name}.png", scored, model.schema.target.name[:40])
     return {}
 
 
-def _learning_curves(path: Path, history: list[dict[str, float]]) -> None:
-    curves: dict[str, dict[str, list[float]]] = {}
-    for key in history[0]:
-        if key not in ("epoch", "step"):
-            split, _, name = key.partition("_") if key.startswith(("train_", "val_")) else ("train", "", key)
-            curves.setdefault(name, {})[split] = [row[key] for row in history]
-    epochs = [row["epoch"] for row in history]
+def _learning_curves(path: Path, history: pd.DataFrame, kept_epochs: list[int | None]) -> None:
+    curves: dict[str, dict[str, str]] = {}
+    for key in history.columns.drop(["fold", "epoch", "step"], errors="ignore"):
+        split, _, name = key.partition("_") if key.startswith(("train_", "val_")) else ("train", "", key)
+        curves.setdefault(name, {})[split] = key
+    folds = [rows for _, rows in history.groupby("fold")] if "fold" in history else [history]
+    style = {"marker": "." if history["epoch"].max() < 20 else None, "alpha": 1 if len(folds) == 1 else 0.55}
     with panels(path, len(curves), (3.6, 3.2)) as axes:
         for axis, (name, lines) in zip(axes, curves.items(), strict=True):
-            for split, values in lines.items():
-                colour, label = ("C0", "training") if split == "train" else ("C1", "validation")
-                axis.plot(epochs, values, color=colour, label=label, marker="o" if len(epochs) < 20 else None)
+            artists, shown = {}, []
+            for rows, kept in zip(folds, kept_epochs, strict=True):
+                for split, key in lines.items():
+                    colour, label = ("C0", "training") if split == "train" else ("C1", "held out")
+                    (artists[label],) = axis.plot(rows["epoch"], rows[key], color=colour, linewidth=1, **style)
+                until_kept = rows[rows["epoch"] <= (kept or np.inf)]
+                mark = until_kept[["epoch", lines.get("val") or lines["train"]]].iloc[-1]
+                (artists["epoch kept"],) = axis.plot(*mark, "D", color="black", markersize=4, zorder=3)
+                shown += until_kept[list(lines.values())].to_numpy().ravel().tolist()
+            # Held-out loss can soar after the kept epoch, and would flatten all that came before.
+            low, high = axis.get_ylim()[0], max(shown) + 0.6 * np.ptp(shown)
+            if min(shown) < high < axis.get_ylim()[1]:
+                low = history[list(lines.values())].min(axis=None)
+                axis.set_ylim(low - 0.05 * (high - low), high)
             axis.set(xlabel="epoch", ylabel=axis_label(name))
             axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-            if "val" in lines:
-                axis.legend()
-
-
-def _reliability(path: Path, bins: dict[str, list[float]], ece: float) -> None:
-    with panels(path, 2) as (curve, counts):
-        curve.plot([0, 1], [0, 1], "--", color="grey", label="perfect calibration")
-        curve.plot(bins["confidence"], bins["accuracy"], "o-", label=f"test set, ECE {ece:.3f}", clip_on=False)
-        curve.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
-        curve.legend()
-        counts.bar(bins["confidence"], bins["count"], width=0.04)
-        counts.set(xlabel="confidence", ylabel="test examples in the bin", xlim=(0, 1.03))
+            if axis is axes[0]:
+                axis.legend(artists.values(), artists.keys())
 
 
 def _continual(path: Path, accuracy: list[list[float]]) -> None:
@@ -89,22 +82,10 @@ def _continual(path: Path, accuracy: list[list[float]]) -> None:
             ticks.set_major_locator(MaxNLocator(10, integer=True))
 
 
-def _predicted_against_true(path: Path, summary: Summary, data: Data) -> None:
-    shown = np.random.default_rng(0).permutation(len(data.test))[:300]
-    truth = data.test.y.numpy()[shown]
-    mean, lower, upper = (summary[key].numpy()[shown] for key in ("prediction", "lower95", "upper95"))
-    name = data.schema.target.name[:40]
-    with panels(path, size=(5.5, 4.5)) as (axis,):
-        axis.vlines(truth, lower, upper, alpha=0.25, label="95% interval")
-        axis.plot(truth, mean, ".", label="prediction")
-        axis.axline((truth[0], truth[0]), slope=1, linestyle="--", color="grey")
-        axis.set(xlabel=f"true {name}", ylabel=f"predicted {name}")
-        axis.legend()
-
-
-def _x3_fit(path: Path, method: str, data: Data, predictor: Predictor) -> dict[str, float]:
-    x = np.linspace(-x3.FAR_EDGE, x3.FAR_EDGE, 2000)
-    band = {key: value.numpy() for key, value in predictor.summarize(x3.at_points(x, data.schema)).items()}
+def _x3_fit(path: Path, model: FittedModel, data: Data) -> dict[str, float]:
+    x, method = np.linspace(-x3.FAR_EDGE, x3.FAR_EDGE, 2000), model.config.method.name
+    summary = summarize(model, x3.at_points(x, data.schema), levels=[conformal_level(model, USUAL_LEVEL)])
+    band = {key: value.numpy() for key, value in summary.items()}
     inputs = data.schema.inputs
     assert isinstance(inputs, RowInputs)
     with panels(path, size=(7, 4.2)) as (axis,):
@@ -112,12 +93,12 @@ def _x3_fit(path: Path, method: str, data: Data, predictor: Predictor) -> dict[s
         axis.plot(x, band["prediction"], label="predicted mean")
         axis.plot(x, x**3, "--", color="black", linewidth=1, label="y = x³")
         shown = data.train.sample(2000)
-        train_x = shown.raw()[:, 0] * inputs.std[0] + inputs.mean[0]
+        train_x = shown.examples()[:, 0] * inputs.std[0] + inputs.mean[0]
         axis.plot(train_x, shown.y, "o", color="C3", markersize=4, label="training data")
         axis.set(xlabel="x", ylabel="y", title=f"{method} on y = x³ + N(0, 3²)", xlim=(x[0], x[-1]), ylim=(-160, 160))
         axis.legend(loc="upper left")
     return {
         "max_std": float(np.sqrt(band["total"].max())),
-        "epistemic_std_inside": float(band["epistemic_std"][np.abs(x) < 3].mean()),
-        "epistemic_std_outside": float(band["epistemic_std"][np.abs(x) > x3.EDGE].mean()),
+        "epistemic_std_inside": float(np.sqrt(band["epistemic"])[np.abs(x) < 3].mean()),
+        "epistemic_std_outside": float(np.sqrt(band["epistemic"])[np.abs(x) > x3.EDGE].mean()),
     }

@@ -31,15 +31,3 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: in
         for line in (zip(row, widths, strict=True) for row in cells)
     ]
     return "\n".join(("  " + "  ".join(row)).rstrip() for row in aligned)
-
-
-def metrics_table(result: dict[str, Any]) -> str:
-    titles = {"test": "test", "test_uncalibrated": "uncalibrated", "val": "validation"}
-    present = [key for key in titles if key in result]
-    rows = [[metric, *(result[key].get(metric) for key in present)] for metric in result["test"]]
-    if "continual" in result:
-        rows += [
-            [key, result["continual"][key], *[None] * (len(present) - 1)] for key in ("mean_accuracy", "forgetting")
-        ]
-    draws = f"{result['draws']} draw{'s' * (result['draws'] != 1)}"
-    return table([draws, *(titles[key] for key in present)], rows)

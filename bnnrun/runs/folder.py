@@ -10,9 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bnnrun.errors import UsageError
-from bnnrun.runs.files import PARTIAL, read_json
+from bnnrun.files import PARTIAL, read_json
+from bnnrun.runs.migration import FORMAT, migrate_config
 
-FORMAT = 1
 DEFAULT_OUT = Path("experiments")
 LOCK = ".lock"
 MODEL_FILE = "custom_model.copy.py"
@@ -21,6 +21,7 @@ MODEL_FILE = "custom_model.copy.py"
 WRITTEN = """
     result.json checkpoint.pt history.csv train.log custom_model.copy.py
     plots/learning_curves.png plots/reliability.png plots/predictions.png plots/fit.png plots/continual.png
+    plots/confusion.png plots/ranking.png
     {dataset}/result.json {dataset}/predictions.npy {dataset}/rows.npy
     ood/result.json ood/gaussian.csv ood/gaussian.png ood/salt_pepper.csv ood/salt_pepper.png ood/detection_*.png
     prune/result.csv prune/result.json prune/sparsity.png
@@ -53,7 +54,10 @@ class RunFolder:
             raise UsageError(f"{self} is not a run folder: bnnrun did not write its config.json.")
         if version > FORMAT:
             raise UsageError(f"{self} has format {version}, from a later release. Upgrade bnnrun to open it.")
-        return stored
+        try:
+            return migrate_config(stored)
+        except (KeyError, TypeError, AttributeError):
+            raise UsageError(f"{self / 'config.json'} is damaged: it lacks a section.") from None
 
     def result(self) -> dict[str, Any]:
         """A run that was killed before it wrote a result counts as interrupted."""

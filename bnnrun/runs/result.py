@@ -9,8 +9,8 @@ import torch
 from bnnrun import __version__
 from bnnrun.config import Config
 from bnnrun.data.schema import Schema
-from bnnrun.runs.folder import FORMAT
-from bnnrun.runs.progress import Progress
+from bnnrun.runs.migration import FORMAT
+from bnnrun.training.progress import Progress
 
 
 def describe_run(
@@ -22,7 +22,7 @@ def describe_run(
         "method": config.method.name,
         "model": config.model.name,
         "dataset": config.dataset.name,
-        "task": schema.target.task,
+        "task": config.likelihood.settled(schema.target, config.method.usual_noise).build(schema.target).task,
         "seed": config.seed,
         "steps": progress.step,
         "resumed_at": progress.resumed_at,

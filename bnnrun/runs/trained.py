@@ -4,19 +4,15 @@ import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bnnrun.config import Config, parse_config
-from bnnrun.data.schema import Schema
-from bnnrun.data.splits import Data
+from bnnrun.data.splits import Data, Split
 from bnnrun.devices import choose_device
 from bnnrun.errors import UsageError
-from bnnrun.evaluation.familiarity import Familiarity
-from bnnrun.evaluation.predictor import Predictor
-from bnnrun.options import parse
-from bnnrun.runs.checkpoint import load_checkpoint
+from bnnrun.fitted import FittedModel
 from bnnrun.runs.folder import MODEL_FILE, RunFolder
-from bnnrun.runs.progress import Progress
+from bnnrun.runs.store import load_checkpoint
+from bnnrun.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -24,32 +20,34 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TrainedRun:
     folder: RunFolder
-    config: Config
-    predictor: Predictor
+    model: FittedModel
     progress: Progress
     status: str
-    familiarity: Familiarity | None  # fitted when training finishes
 
     def load_data(self) -> Data:
-        data = self.config.dataset.load(self.predictor.schema)
+        data = self.model.config.load_data(self.model.schema)
         require_same_data(self.folder, data)
         return data
 
+    def with_unseen_rows(self, limit: int | None) -> tuple[FittedModel, Split]:
+        """A model, and labelled rows that it has not learned."""
+        data = self.load_data()
+        if data.test is not None:
+            return self.model, data.test.sample(limit)
+        log.warning("This run has no test rows: using one copy, and the rows that it held out.")
+        last = len(self.model.copies) - 1
+        return self.model.only(last), data.held[last].sample(limit)
 
-def open_run(
-    folder: RunFolder, device: str = "auto", batch_size: int | None = None, trust_code: bool = False
-) -> TrainedRun:
-    config = read_config(folder, trust_code)
-    checkpoint = load_checkpoint(folder)
-    schema = parse(Schema, checkpoint["schema"], "checkpoint.pt: schema")
-    predictor = Predictor(config, schema, checkpoint["train_size"], choose_device(device))
-    restore(predictor, checkpoint)
-    predictor.batch_size = batch_size or predictor.batch_size
-    progress, status = Progress(**checkpoint["progress"]), folder.result().get("status", "interrupted")
+
+def open_run(folder: RunFolder, device: str = "auto", trust_code: bool = False) -> TrainedRun:
+    config, checkpoint = read_config(folder, trust_code), load_checkpoint(folder)
+    model = FittedModel.from_values(checkpoint.model, config, choose_device(device))
+    status = folder.result().get("status", "interrupted")
     if status != "finished":
-        log.warning("This run is not finished (%s): using its checkpoint from step %d.", status, progress.step)
-    familiarity = checkpoint["familiarity"] and Familiarity(**checkpoint["familiarity"])
-    return TrainedRun(folder, config, predictor, progress, status, familiarity)
+        log.warning(
+            "This run is not finished (%s): using its checkpoint from step %d.", status, checkpoint.progress.step
+        )
+    return TrainedRun(folder, model, checkpoint.progress, status)
 
 
 def read_config(folder: RunFolder, trust_code: bool) -> Config:
@@ -77,14 +75,6 @@ def _stored_code(folder: RunFolder, trust_code: bool) -> bytes:
     if hashlib.sha256(code).hexdigest() != folder.stored_config()["fingerprints"].get("model"):
         raise UsageError(f"{path} is missing, or has changed since the run was trained. Restore it.")
     return code
-
-
-def restore(predictor: Predictor, checkpoint: dict[str, Any]) -> None:
-    try:
-        predictor.method.load_state_dict(checkpoint["method"])
-    except (RuntimeError, TypeError):
-        raise UsageError("checkpoint.pt does not fit the network in config.json. Was one of them replaced?") from None
-    predictor.calibration = checkpoint["calibration"]
 
 
 def require_same_data(folder: RunFolder, data: Data) -> None:

@@ -1,47 +1,39 @@
-"""What a run shows while it trains: the progress bar, the log's lines, history.csv and TensorBoard."""
+"""What a run shows while it trains: the progress bar, the log's lines and TensorBoard."""
 
-import csv
-import io
 import logging
+from pathlib import Path
 from typing import Any
 
 from bnnrun.config import TrainerOptions
 from bnnrun.console import progress_bar
-from bnnrun.runs.files import write_text
-from bnnrun.runs.folder import RunFolder
-from bnnrun.runs.progress import Progress
+from bnnrun.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, folder: RunFolder, options: TrainerOptions, progress: Progress, steps: int, leads: bool) -> None:
-        self.folder, self.steps = folder, steps
-        self.bar = progress_bar("train", steps, "step", initial=progress.step, show=leads)
+    def __init__(self, options: TrainerOptions, progress: Progress, board: Path | None, leads: bool) -> None:
+        self.bar = progress_bar("train", None, "step", initial=progress.step, show=leads, delay=0.2)
         self.board: Any = None
-        if options.tensorboard and leads:
+        if options.tensorboard and board is not None and leads:
             from torch.utils.tensorboard import SummaryWriter
 
             # Events after the checkpoint belong to an attempt that was lost.
-            self.board = SummaryWriter(str(folder / "tensorboard"), purge_step=progress.step + 1)
+            self.board = SummaryWriter(str(board), purge_step=progress.step + 1)
+
+    def expect(self, steps: int) -> None:
+        """At most so many in all; the number falls when a fold stops early."""
+        self.bar.total = steps
 
     def recent_loss(self, step: int, nll: float) -> None:
-        log.debug("step %d of %d: training NLL %.4f", step, self.steps, nll)
+        log.debug("step %d of %d: training NLL %.4f", step, self.bar.total, nll)
         self.bar.set_postfix_str(f"nll {nll:.3f}", refresh=False)
 
     def epoch(self, row: dict[str, float]) -> None:
         log.debug("%s", ", ".join(f"{key} {value:.6g}" for key, value in row.items()))
         if self.board is not None:
-            for key in row.keys() - {"epoch", "step"}:
+            for key in row.keys() - {"fold", "epoch", "step"}:
                 self.board.add_scalar(key, row[key], row["step"])
-
-    def write_history(self, history: list[dict[str, float]]) -> None:
-        if history:
-            text = io.StringIO()
-            writer = csv.DictWriter(text, list(history[-1]), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(history)
-            write_text(self.folder / "history.csv", text.getvalue())
 
     def close(self) -> None:
         self.bar.close()

@@ -12,13 +12,13 @@ from bnnrun.config import Config
 from bnnrun.devices import keep_freed_memory, seed_device, stream_seed
 from bnnrun.methods.base import Clock, Method
 from bnnrun.ranks import Ranks
+from bnnrun.training.batches import Batch
 from bnnrun.training.batchnorm import batch_norms, synchronize_batch_norms
-from bnnrun.training.course import Batch
 
 
 class Stepper:
-    def __init__(self, config: Config, method: Method[Any], device: torch.device, ranks: Ranks) -> None:
-        self.seed, self.options = config.seed, config.trainer
+    def __init__(self, config: Config, method: Method[Any], device: torch.device, ranks: Ranks, seed: int) -> None:
+        self.seed, self.options = seed, config.trainer
         self.method, self.device, self.ranks = method, device, ranks
         if device.type == "cpu":
             keep_freed_memory()
@@ -34,10 +34,10 @@ class Stepper:
         self.optimizer = method.new_optimizer()
         self.tracking = [norm for norm in batch_norms(method) if norm.track_running_stats]
 
-    def __call__(self, batch: Batch, step: int, steps: int) -> Tensor:
+    def __call__(self, batch: Batch, step: int, share_done: float) -> Tensor:
         """Returns the NLL summed over the global batch."""
         size, ranks = len(batch.y), self.ranks
-        clock = Clock(step, step / steps, size)
+        clock = Clock(step, share_done, size)
         seed_device(self.device, stream_seed(self.seed, "noise", index=step * ranks.count + ranks.rank))
         self.method.begin_step(clock)
         work = self._shards(size) * self.method.passes
@@ -48,7 +48,7 @@ class Stepper:
             weight = examples / self.method.passes
             with nullcontext() if index == len(work) - 1 else self.no_sync():
                 with self._precision():
-                    loss = self.loss(batch.x[rows], batch.y[rows], batch.serial[rows])
+                    loss = self.loss(batch.x[rows], batch.y[rows], batch.positions[rows])
                 # DistributedDataParallel averages the ranks' gradients, and their sum is wanted.
                 (loss.objective * (weight / size * ranks.count * self.method.loss_scale(clock))).backward()
             nll.add_(loss.nll.detach(), alpha=weight)

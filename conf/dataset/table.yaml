@@ -1,12 +1,19 @@
 # @package _global_
+defaults:
+  - override /method: ibnn
 dataset:
   kind: table
   name: table
   path: null
   target: null
+  val_path: null
   test_path: null
+  val_fraction: null  # a share asks for one validation split in place of folds
+  repeats: auto  # copies stay on one side of every split; or none
   test_fraction: 0.2  # where there is no test_path
   task: auto  # or classification, regression
+  group: auto  # or none, or a column whose rows stay together
+  time: auto  # or none, or a column whose latest rows are tested on
   drop: []
   categorical: []  # columns to read as categories, whatever they look like
   numeric: []
@@ -15,4 +22,5 @@ dataset:
   decimal: null  # point or comma
   date_order: null  # dmy or mdy
 trainer:
+  folds: auto
   keep_best: true

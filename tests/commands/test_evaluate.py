@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import bnnrun, checkpoint_of, refused, result_of, train
+from scipy.stats import entropy
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 
@@ -38,7 +39,9 @@ def test_noise_sweeps(run):
         assert sweep["accuracy"][0] == pytest.approx(result_of(run)["test"]["accuracy"])
         assert sweep["accuracy"][10] < 0.25
         assert sweep["total_mean"][10] > 2 * sweep["total_mean"][0]
-        assert sweep["total_mean"].tolist() == pytest.approx(sweep["aleatoric_mean"] + sweep["epistemic_mean"])
+        assert sweep["epistemic_mean"][10] > 2 * sweep["epistemic_mean"][0]
+    assert bnnrun("test", run) == 0
+    assert sweep["total_mean"][0] == pytest.approx(entropy(np.load(run / "digits/predictions.npy"), axis=1).mean())
 
 
 def test_extrapolation_is_detected_on_x3():

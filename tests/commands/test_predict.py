@@ -9,8 +9,8 @@ from helpers import bnnrun, houses, refused, train
 
 from bnnrun import load
 from bnnrun.data.tables import files
-from bnnrun.likelihoods.gaussian import PREDICTION_COLUMNS
 
+PREDICTION_COLUMNS = ["prediction", "lower95", "upper95", "aleatoric_std", "epistemic_std"]
 SETTINGS = ["method=ibnn", "dataset=table", "trainer.epochs=15", "trainer.draws=8"]
 
 
@@ -35,7 +35,7 @@ def test_predict_agrees_with_test_in_the_users_units(run, monkeypatch):
     rows = houses(1000).iloc[np.load(run / "table/rows.npy")]
     monkeypatch.setattr(files, "ROWS_PER_BLOCK", 33)
     out = predict(run, rows.iloc[:, ::-1].rename(columns=str.upper))
-    assert list(out) == [*map(str.upper, rows.columns[::-1]), *PREDICTION_COLUMNS, "unfamiliar"]
+    assert list(out) == [*map(str.upper, rows.columns[::-1]), *PREDICTION_COLUMNS, "unfamiliar", "unfamiliar_reason"]
     np.testing.assert_allclose(out[list(PREDICTION_COLUMNS)], np.load(run / "table/predictions.npy"), rtol=1e-4)
     assert out["PRICE"].between(out["lower95"], out["upper95"]).mean() > 0.85
     np.testing.assert_allclose(load(run).predict(rows)["prediction"][rows.index], out["prediction"], rtol=1e-5)
@@ -44,9 +44,22 @@ def test_predict_agrees_with_test_in_the_users_units(run, monkeypatch):
 def test_far_rows_and_unseen_categories_are_flagged(run):
     ordinary = houses(300, seed=1)
     assert predict(run, ordinary)["unfamiliar"].mean() < 0.1
-    assert predict(run, ordinary.assign(area=ordinary["area"] + 10 * ordinary["area"].std()))["unfamiliar"].all()
+    far = predict(run, ordinary.assign(area=ordinary["area"] + 10 * ordinary["area"].std()))
+    assert far["unfamiliar"].all() and set(far["unfamiliar_reason"]) == {"far outside the training range of area"}
     unseen = predict(run, ordinary.assign(district="Atlantis"))
     assert unseen["unfamiliar"].all() and np.isfinite(unseen["prediction"]).all()
+    assert set(unseen["unfamiliar_reason"]) == {"a category that training never saw in district"}
+
+
+def test_levels_name_their_columns_and_nest(run, capsys):
+    out = predict(run, houses(20), "--level", 0.5, 0.975, "--level", 0.8)
+    bounds = out[["lower97.5", "lower80", "lower50", "upper50", "upper80", "upper97.5"]]
+    assert "lower95" not in out and (bounds.diff(axis=1).iloc[:, 1:] > 0).all(axis=None)
+    assert load(run).predict(houses(20), level=0.8)["upper80"].tolist() == pytest.approx(out["upper80"].tolist())
+    assert "Too few rows" not in capsys.readouterr().err
+    predict(run, houses(20), "--level", 0.9999)
+    assert "Too few rows to promise 99.99%" in capsys.readouterr().err
+    assert "such as 0.9" in refused(capsys, "predict", run, "new.csv", "--level", 90)
 
 
 def test_copied_text_cannot_become_a_formula(run):
@@ -77,7 +90,8 @@ def test_classes_keep_their_names_and_changed_data_is_refused(capsys):
     folder = train(*SETTINGS, "dataset.path=houses.csv", "dataset.target=district")
     out = predict(folder, houses(20))
     shares = ["p_Île Verte", "p_Nord", "p_Süd"]
-    assert set(out.columns[6:]) == {"prediction", "confidence", *shares, "entropy", "epistemic", "unfamiliar"}
+    others = {"prediction", "confidence", "set95", "entropy", "epistemic", "unfamiliar", "unfamiliar_reason"}
+    assert set(out.columns[6:]) == {*shares, *others}
     assert ("p_" + out["prediction"]).tolist() == out[shares].idxmax(axis=1).tolist()
     assert out[shares].sum(axis=1).tolist() == pytest.approx([1] * 20)
     houses()[1:].to_csv("houses.csv", index=False)

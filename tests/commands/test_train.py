@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import bnnrun, checkpoint_of, refused, result_of, train
+from helpers import bnnrun, refused, result_of, train, weights_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 QUICK = ["trainer.max_steps=3", "trainer.draws=2"]
@@ -24,7 +24,7 @@ def test_run_folder_and_closing_summary(capsys):
     }
     result, history = result_of(folder), pd.read_csv(folder / "history.csv")
     assert (result["format"], result["status"], result["task"], result["steps"]) == (
-        1,
+        2,
         "finished",
         "classification",
         82,
@@ -55,6 +55,12 @@ def test_run_folder_and_closing_summary(capsys):
         ("model=cnn dataset=x3-regression", "needs images"),
         ("model=cnn dataset=digits trainer.batch_size=1", "BatchNorm"),
         ("model=wrn28x10 model.depth=27", "6n + 4"),
+        ("dataset=digits method.paired=false", "method.estimator=weights"),
+        ("dataset=digits likelihood.noise=output", "likelihood.noise does nothing"),
+        ("dataset=digits likelihood=gaussian", "is for a number"),
+        ("likelihood=categorical", "needs a dataset with classes"),
+        ("trainer.patience=3", "needs trainer.keep_best"),
+        ("dataset=digits dataset.stream=split trainer.folds=2", "no folds"),
         ("device=cuda", "no CUDA GPU"),
         ("device=gpu", "device=gpu"),
         ("seed=1,2", "Add -m"),
@@ -74,7 +80,7 @@ def test_divergence_fails_the_run_and_keeps_the_last_good_checkpoint(capsys):
     assert "diverged" in capsys.readouterr().err
     result = result_of("experiments/run")
     assert result["status"] == "failed" and "diverged" in result["error"]
-    assert all(value.isfinite().all() for value in checkpoint_of("experiments/run")["method"].values())
+    assert all(value.isfinite().all() for value in weights_of("experiments/run")[0].values())
 
 
 def test_a_finished_run_is_left_alone(capsys):

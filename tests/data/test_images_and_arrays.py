@@ -37,7 +37,7 @@ def photos():
 def test_classes_are_matched_by_name_and_hidden_files_skipped(photos):
     data = load("images", photos)
     assert data.schema.target.classes == ["blue", "green", "red"]
-    assert (len(data.train), len(data.val), data.test.y.tolist()) == (81, 9, [2] * 5)
+    assert (len(data.train), len(data.held[0]), data.test.y[:, 0].tolist()) == (81, 9, [2] * 5)
     assert data.schema.inputs.shape == (3, 13, 12)
 
 
@@ -45,7 +45,8 @@ def test_the_disk_cache_holds_the_same_pixels(photos):
     in_memory = load("images", photos, "dataset.limit=20")
     for _ in range(2):
         assert_identical(
-            load("images", photos, "dataset.limit=20", "dataset.memory_gb=0").train.raw(), in_memory.train.raw()
+            load("images", photos, "dataset.limit=20", "dataset.memory_gb=0").train.examples(),
+            in_memory.train.examples(),
         )
     assert len(list(Path("data/decoded-images").glob("*.bytes"))) == 1
 
@@ -93,7 +94,7 @@ def test_array_layouts_and_scales_give_the_same_inputs():
     np.savez("bytes.npz", x_train=x, y_train=y)
     np.savez("floats.npz", X_train=x.transpose(0, 3, 1, 2) / 255, y_train=y[:, None])
     first, second = (load("arrays", name) for name in ("bytes.npz", "floats.npz"))
-    torch.testing.assert_close(*(data.schema.inputs.preprocessor()(data.train.raw()) for data in (first, second)))
+    torch.testing.assert_close(*(data.schema.inputs.preprocessor()(data.train.examples()) for data in (first, second)))
     assert first.schema.target == second.schema.target
 
 

@@ -7,17 +7,21 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as reference
 
 from bnnrun.data.augment import crop_and_mirror
+from bnnrun.data.division import hold_out
 from bnnrun.data.schema import ImageInputs
-from bnnrun.data.splits import Split, hold_out
+from bnnrun.data.splits import Split
 
 
-@given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.integers(0, 1000))
+@given(
+    st.lists(st.integers(1, 60), min_size=2, max_size=6).filter(lambda sizes: sum(sizes) >= len(sizes) + 3),
+    st.integers(0, 1000),
+)
 def test_hold_out_keeps_class_shares_and_every_class_in_training(sizes, seed):
     y = torch.repeat_interleave(torch.tensor(sizes))
-    rest, held = hold_out(Split.whole(y[:, None], y), len(y) // 5, seed)
+    rest, held = hold_out(Split.whole(y[:, None], y), 0.2, seed)
     assert sorted(rest.rows.tolist() + held.rows.tolist()) == list(range(len(y)))
     assert rest.y.unique().tolist() == list(range(len(sizes)))
-    assert np.abs(held.y.bincount(minlength=len(sizes)).numpy() - np.array(sizes) / 5).max() <= 2.5
+    assert np.abs(held.y[:, 0].bincount(minlength=len(sizes)).numpy() - np.array(sizes) / 5).max() <= 2.5
 
 
 def test_splits_follow_the_dataset_seed_alone():
@@ -30,15 +34,15 @@ def test_splits_follow_the_dataset_seed_alone():
 
 def test_limit_caps_every_split():
     data = configure("dataset=digits", "dataset.limit=50").dataset.load()
-    assert len({*data.train.rows.tolist(), *data.val.rows.tolist(), *data.test.rows.tolist()}) == 150
+    assert len({*data.train.rows.tolist(), *data.held[0].rows.tolist(), *data.test.rows.tolist()}) == 150
 
 
 def test_x3_is_as_specified():
     data = configure("dataset.standardize=false").dataset.load()
-    assert (len(data.train), len(data.val), len(data.test)) == (20, 5, 1000)
-    x = data.test.raw()[:, 0]
+    assert (len(data.train), len(data.held[0]), len(data.test)) == (20, 5, 1000)
+    x = data.test.examples()[:, 0]
     assert 3.9 < x.abs().max() <= 4
-    assert (data.test.y - x**3).std().item() == pytest.approx(3, abs=0.2)
+    assert (data.test.y[:, 0] - x**3).std().item() == pytest.approx(3, abs=0.2)
 
 
 def test_augmentation_gives_exactly_the_crops_and_mirrors_of_torchvision():

@@ -21,9 +21,8 @@ def load(path, *extra, target="price"):
 
 def assert_same_data(data, clean):
     assert data.schema.target.classes == clean.schema.target.classes
-    for part in ("train", "val", "test"):
-        ours, theirs = getattr(data, part), getattr(clean, part)
-        torch.testing.assert_close(ours.raw(), theirs.raw(), equal_nan=True)
+    for ours, theirs in zip(data.every_split, clean.every_split, strict=True):
+        torch.testing.assert_close(ours.examples(), theirs.examples(), equal_nan=True)
         torch.testing.assert_close(ours.y, theirs.y)
 
 
@@ -106,7 +105,7 @@ def test_workbooks_parquet_and_small_blocks_give_the_same_data(monkeypatch):
 
 def test_columns_are_read_by_kind_and_the_log_says_how():
     frame = houses().assign(
-        site="north", row=range(1, 201), customer_id=np.arange(200) * 37 % 199, mine=np.arange(200) % 7
+        site="north", row=range(1, 201), customer_id=np.arange(200) * 37 % 211, mine=np.arange(200) % 7
     )
     frame["remark"] = [f"seen on visit number {i}" if i % 9 == 0 else "" for i in range(200)]
     frame["store_id"], frame["heat index"] = np.arange(200) % 4, np.arange(200) * 7 % 60
@@ -120,7 +119,7 @@ def test_columns_are_read_by_kind_and_the_log_says_how():
     for line in ("site: left out (constant", "row: left out (an id", "customer_id: left out (an id", "code: left out"):
         assert line in notes
     assert "remark: left out (free text" in notes and "Rows without a target: 3" in notes
-    assert len(data.train) + len(data.val) + len(data.test) == 197
+    assert sum(map(len, data.every_split)) == 197
 
 
 def test_preprocessing_is_fitted_on_training_rows_alone():
@@ -155,8 +154,8 @@ def test_a_test_file_is_matched_by_name():
     frame = houses()
     frame[150:].iloc[:, ::-1].replace({"Nord": "NORD"}).to_csv("test.tsv", sep="\t")
     data = load(saved(frame[:150]), "dataset.test_path=test.tsv", target="district")
-    assert [data.schema.target.classes[code] for code in data.test.y] == frame["district"][150:].tolist()
-    area = data.test.raw()[:, 0] * data.schema.inputs.std[0] + data.schema.inputs.mean[0]
+    assert [data.schema.target.classes[code] for code in data.test.y[:, 0]] == frame["district"][150:].tolist()
+    area = data.test.examples()[:, 0] * data.schema.inputs.std[0] + data.schema.inputs.mean[0]
     assert area.tolist() == pytest.approx(frame["area"][150:].tolist(), rel=1e-5)
 
 
@@ -167,9 +166,7 @@ def test_a_test_file_is_matched_by_name():
 def test_spellings_of_a_number(cell, number):
     Path("t.csv").write_text(f'x,y\n1,"{cell}"\n' + rows("{x},{x}"))
     data = load("t.csv", target="y")
-    assert {
-        int(row): y for split in (data.train, data.val, data.test) for row, y in zip(split.rows, split.y, strict=True)
-    }[0] == number
+    assert {int(row): y for split in data.every_split for row, y in zip(split.rows, split.y, strict=True)}[0] == number
 
 
 @pytest.mark.parametrize(

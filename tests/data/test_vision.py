@@ -85,9 +85,9 @@ def test_download_and_read(name, serve, host, monkeypatch):
     images = serve(host, monkeypatch)
     options = configure(f"dataset={name}").dataset
     data = options.load()
-    assert np.array_equal(data.test.raw(), images)
-    assert np.array_equal(data.test.y, LABELS)
-    assert (len(data.train), len(data.val), len(data.schema.target.classes)) == (18, 2, 10)
+    assert np.array_equal(data.test.examples(), images)
+    assert np.array_equal(data.test.y[:, 0], LABELS)
+    assert (len(data.train), len(data.held[0]), len(data.schema.target.classes)) == (18, 2, 10)
     shutil.rmtree("host")
     assert options.load().fingerprint == data.fingerprint
 

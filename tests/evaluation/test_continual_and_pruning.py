@@ -9,7 +9,6 @@ from torch import nn
 from bnnrun.evaluation.continual import continual_figures
 from bnnrun.evaluation.pruning import Pruner
 from bnnrun.nn.mean_field import MeanField
-from bnnrun.training.course import Course
 
 STREAM = ["dataset=digits", "dataset.tasks=3", "trainer.epochs=3", "trainer.draws=4"]
 
@@ -36,9 +35,8 @@ def test_a_permuted_stream_learns_each_task_in_turn_and_resumes():
 
 def test_a_split_stream_brings_new_classes_with_each_task():
     setup = prepare(*STREAM, "dataset.stream=split", "trainer.max_steps=30")
-    course = Course(setup.config, setup.data, setup.predictor)
-    seen = [torch.cat([batch.y for batch in course.batches(step)]).unique().tolist() for step in (0, 10, 20)]
-    assert (seen, course.steps) == ([[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]], 30)
+    seen = [torch.cat([batch.y for batch in setup.plan.batches(step)]).unique().tolist() for step in (0, 10, 20)]
+    assert (seen, setup.plan.steps) == ([[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]], 30)
 
 
 def test_streams_need_enough_classes(capsys):

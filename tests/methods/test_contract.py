@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import METHODS, assert_same_run, bnnrun, checkpoint_of, houses, interrupt_at, result_of, train
+from helpers import METHODS, assert_same_run, bnnrun, houses, interrupt_at, result_of, train, weights_of
 from sklearn.datasets import load_digits
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
@@ -28,7 +28,9 @@ def test_it_learns_classes_reloads_and_works_with_every_command(method):
 def test_it_learns_numbers(method):
     houses(600).to_csv("h.csv", index=False)
     table = ["dataset=table", "dataset.path=h.csv", "dataset.target=price"]
-    test = result_of(train(f"method={method}", *table, "trainer.epochs=20", "trainer.draws=16"))["test"]
+    test = result_of(train(f"method={method}", *table, "trainer.epochs=20", "trainer.draws=16", "trainer.folds=2"))[
+        "test"
+    ]
     assert test["rmse"] < 0.3 * houses(600)["price"].std() and test["coverage95"] > 0.85
 
 
@@ -60,6 +62,6 @@ def test_it_learns_on_two_ranks(method):
 def test_bf16_keeps_the_posterior_in_float32_and_learns_alike(method):
     settings = [f"method={method}", "dataset=digits", "trainer.epochs=3", "trainer.draws=4"]
     full, half = train(*settings), train(*settings, "trainer.precision=bf16", name="half")
-    assert {value.dtype for value in checkpoint_of(half)["method"].values()} == {torch.float32}
+    assert {value.dtype for value in weights_of(half)[0].values()} == {torch.float32}
     assert result_of(half)["test"]["nll"] != result_of(full)["test"]["nll"]
     assert result_of(half)["test"]["nll"] == pytest.approx(result_of(full)["test"]["nll"], abs=0.05)

@@ -3,23 +3,23 @@ import torch
 from helpers import prepare
 
 from bnnrun.methods.base import Clock, kl_weight, rate_factor
-from bnnrun.training.course import Course
 
 
 def test_every_component_gets_data_at_batch_size_one():
     setup = prepare("method=ibnn", "method.components=8", "method.samples=1", "trainer.batch_size=1")
-    method, fed = setup.predictor.method, []
-    course = Course(setup.config, setup.data, setup.predictor)
-    for batch in [*course.batches(0), *course.batches(20)]:
-        (gradient,) = torch.autograd.grad(method(batch.x, batch.y, batch.serial).nll, method.posterior.layers[0].z_mean)
+    method, fed = setup.method, []
+    for batch in [*setup.plan.batches(0), *setup.plan.batches(20)]:
+        (gradient,) = torch.autograd.grad(
+            method(batch.x, batch.y, batch.positions).nll, method.posterior.layers[0].z_mean
+        )
         fed += gradient.abs().sum(1).nonzero().flatten().tolist()
     assert fed == [step % 8 for step in range(40)]
 
 
 def test_loss_adds_the_kl_over_the_training_set_size():
-    method = prepare("method=ibnn").predictor.method
+    method = prepare("method=ibnn").method
     method.begin_step(Clock(step=1, progress=1 / 3, batch_size=3))
-    loss = method(torch.randn(3, 1), torch.randn(3), torch.arange(3))
+    loss = method(torch.randn(3, 1), torch.randn(3, 1), torch.arange(3))
     assert (loss.objective - loss.nll).item() == pytest.approx(0.5 * method.posterior.kl().item() / 20, rel=1e-5)
 
 
@@ -31,7 +31,7 @@ def test_schedules():
 def test_variational_rate_is_flat_and_proportional_to_the_components():
     method = prepare(
         "recipe=ibnn_vgg16_cifar10", "dataset=digits", "dataset.mean=null", "dataset.std=null", "method.components=4"
-    ).predictor.method
+    ).method
     optimizer = method.new_optimizer()
     method.update(optimizer, Clock(step=95, progress=0.95, batch_size=1))
     assert [group["lr"] for group in optimizer.param_groups] == pytest.approx([0.0005, 0.6])

@@ -38,7 +38,7 @@ def test_it_learns_under_every_method(method):
 
 
 def test_layers_that_ibnn_cannot_cover_are_named():
-    uncovered = prepare("method=ibnn", *SETTINGS).predictor.method.uncovered()
+    uncovered = prepare("method=ibnn", *SETTINGS).method.uncovered()
     assert [name.split()[0] for name in uncovered] == ["1.rows", "1.bypassed"]
 
 

@@ -3,8 +3,6 @@ import torch
 from helpers import METHODS, configure, prepare
 
 from bnnrun.nn.implicit import to_implicit
-from bnnrun.training.course import Course
-from bnnrun.training.step import Stepper
 
 
 def size(network):
@@ -32,7 +30,6 @@ def test_image_models_take_any_size(model):
 @pytest.mark.parametrize("model", [["model=cnn"], ["model=wrn28x10", "model.depth=10", "model.width=1"]])
 def test_every_method_fits_a_batch_with_image_models(method, model):
     setup = prepare(f"method={method}", *model, "dataset=digits")
-    stepper = Stepper(setup.config, setup.predictor.method, setup.predictor.device, setup.predictor.ranks)
-    batch = next(Course(setup.config, setup.data, setup.predictor).batches(0))
-    losses = [stepper(batch, step, 100).item() for step in range(25)]
+    batch = next(setup.plan.batches(0))
+    losses = [setup.stepper(batch, step, step / 100).item() for step in range(25)]
     assert losses[-1] < 0.85 * losses[0]

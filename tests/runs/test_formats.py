@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from helpers import bnnrun, refused, result_of
 
-from bnnrun.runs.folder import FORMAT
+from bnnrun.runs.migration import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -22,12 +22,16 @@ def test_a_released_run_opens_and_gives_its_old_answers(version):
     assert bnnrun("report") == 0
     assert pd.read_csv("experiments/report/summary.csv")["nll_mean"][0] == pytest.approx(result_of(old)["test"]["nll"])
     assert bnnrun("predict", run, "houses.csv", "-o", "out.csv", "--device", "cpu") == 0
-    predicted = pd.read_csv("out.csv")["prediction"][np.load(old / "table/rows.npy")]
-    np.testing.assert_allclose(predicted, np.load(old / "table/predictions.npy")[:, 0], rtol=1e-3)
+    predicted = pd.read_csv("out.csv").loc[np.load(old / "table/rows.npy"), "prediction":"epistemic_std"]
+    np.testing.assert_allclose(predicted, np.load(old / "table/predictions.npy"), rtol=1e-3)
+    assert (run / "checkpoint.pt").read_bytes() == (old / "checkpoint.pt").read_bytes()
 
     (run / "result.json").unlink()  # as if it had been killed at the very end
     assert [bnnrun(command, run, "--device", "cpu") for command in ("resume", "test", "ood", "prune")] == [0] * 4
-    assert result_of(run / "table")["test"] == pytest.approx(result_of(old)["test"], rel=1e-3)
+    for result in (result_of(run), result_of(run / "table")):
+        assert {key: result["test"][key] for key in result_of(old)["test"]} == pytest.approx(
+            result_of(old)["test"], rel=1e-3
+        )
 
 
 def test_a_later_format_asks_for_an_upgrade(capsys):

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import METHODS, checkpoint_of, train
+from helpers import METHODS, train, weights_of
 from torch._dynamo.testing import CompileCounter
 
 
@@ -15,4 +15,4 @@ def test_one_graph_serves_the_whole_run_and_changes_no_answer(method, monkeypatc
     settings = [f"method={method}", "model=cnn", "dataset=digits", "dataset.limit=64", "trainer.epochs=3"]
     compiled = train(*settings, "trainer.compile=true", name="compiled")
     assert counter.frame_count == 1
-    torch.testing.assert_close(checkpoint_of(compiled)["method"], checkpoint_of(train(*settings))["method"])
+    torch.testing.assert_close(weights_of(compiled), weights_of(train(*settings)))

@@ -10,7 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from helpers import assert_same_run, checkpoint_of, refused, result_of, start, train
+from helpers import assert_same_run, refused, result_of, start, train, weights_of
 
 SGD = [
     *("method=sgd", "method.lr=0.01", "model=cnn", "dataset=digits", "dataset.augment=true"),
@@ -20,7 +20,7 @@ SGD = [
 
 def assert_matches_one_process(folder):
     alone = train(*SGD, name="alone")
-    torch.testing.assert_close(checkpoint_of(folder)["method"], checkpoint_of(alone)["method"], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(weights_of(folder), weights_of(alone), atol=1e-3, rtol=1e-3)
     assert result_of(folder)["hardware"]["processes"] == 2
     assert result_of(folder)["test"]["n"] == 101
     assert result_of(folder)["test"]["nll"] == pytest.approx(result_of(alone)["test"]["nll"], rel=1e-3)

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import torch
-from helpers import assert_same_run, bnnrun, checkpoint_of, interrupt_at, refused, result_of, start, train
+from helpers import assert_same_run, bnnrun, interrupt_at, refused, result_of, start, train, weights_of
 
 from bnnrun.runs import identity
 from bnnrun.runs.folder import RunFolder
@@ -77,4 +77,4 @@ def test_two_processes_cannot_train_into_one_folder(capsys):
 def test_accumulation_gives_the_same_steps():
     settings = [*SHORT, "method=sgd", "method.optimizer=sgd", "method.lr=0.1"]
     whole, chunked = train(*settings), train(*settings, "trainer.accumulate=3", name="chunked")
-    torch.testing.assert_close(checkpoint_of(chunked)["method"], checkpoint_of(whole)["method"])
+    torch.testing.assert_close(weights_of(chunked), weights_of(whole))

@@ -1,5 +1,6 @@
 """A user's own .npz file of images or feature rows."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -7,47 +8,58 @@ import pyarrow as pa
 import torch
 
 from bnnrun.data.arrays import Arrays, as_examples, checked_block, pixel_range
-from bnnrun.data.fitting import fit_images, fit_rows, fit_target
-from bnnrun.data.schema import ImageInputs, RowInputs, Schema
-from bnnrun.data.sources.base import ImageDatasetOptions
-from bnnrun.data.splits import Data, Split, fingerprint
+from bnnrun.data.dependence import with_repeats
+from bnnrun.data.fitting import fit_images, fit_rows
+from bnnrun.data.schema import Inputs, RowInputs, Target
+from bnnrun.data.sources.base import (
+    MOST_CROSS_FITTED_IMAGES,
+    MOST_CROSS_FITTED_ROWS,
+    Encoded,
+    Examples,
+    ImageDatasetOptions,
+    OwnDataOptions,
+)
+from bnnrun.data.splits import Split, Splits, fingerprint
 from bnnrun.data.tables.notation import Notation
 from bnnrun.data.tables.table import Table, from_arrow
-from bnnrun.data.tables.target import Task, match_target, read_target
 from bnnrun.errors import UsageError
-from bnnrun.options import FilePath, Share
+from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_target, read_target
 
 
-class Options(ImageDatasetOptions):
-    path: FilePath
-    test_fraction: Share
+class Options(ImageDatasetOptions, OwnDataOptions):
     task: Task
 
-    def read(self, schema: Schema | None) -> Data:
+    def read(self) -> Examples:
         arrays, notation = Arrays(Path(self.path)), Notation("dataset.")
         x, y = _examples(arrays, "train")
-        task = "classification" if self.task == "auto" and x.ndim == 4 and y.dtype.kind in "iu" else self.task
-        labels = read_target(_as_table(y, "y_train"), 0, task, notation)
-        given = {"train": _split(x, labels.y, labels.classes, "y_train")}
+        labels_images = x.ndim == 4 and y.dtype.kind in "iu"
+        values, target = read_target(_as_table(y, "y_train"), 0, self.task, notation, are_codes=labels_images)
+        parts, notes = {"train": _split(x, values, target, "train")}, [describe_target(target)]
         for part in ("val", "test"):
             if f"x_{part}" in arrays or f"y_{part}" in arrays:
                 other_x, other_y = _examples(arrays, part)
                 if other_x.shape[1:] != x.shape[1:] or (x.ndim == 4 and other_x.dtype != x.dtype):
                     raise UsageError(f"the examples of x_{part} differ from those of x_train in shape or type.")
-                matched = match_target(_as_table(other_y, f"y_{part}"), 0, labels.classes, notation)
-                given[part] = _split(other_x, matched, labels.classes, f"y_{part}")
-        train, val, test = self.divide(given["train"], given.get("test", self.test_fraction), given.get("val"))
-        schema = schema or Schema(inputs=self._fit_inputs(train), target=fit_target(train, labels.classes))
-        content = fingerprint(*(tensor for split in given.values() for tensor in (split.source, split.y)))
-        reading = "a number" if labels.classes is None else f"{len(labels.classes)} classes"
-        data = Data(train, val, test, schema, content, (f"Target: {reading} (dataset.task overrides this)",))
-        return data.standardized() if x.ndim == 2 else data
+                matched = match_target(_as_table(other_y, f"y_{part}"), 0, target, notation)
+                parts[part] = _split(other_x, matched, target, part)
+        if self.repeats == "auto":
+            parts = {name: with_repeats(split, _columns(split), notes) for name, split in parts.items()}
 
-    def _fit_inputs(self, train: Split) -> ImageInputs | RowInputs:
+        def encode(splits: Splits, inputs: Inputs | None) -> Encoded:
+            inputs = inputs or self._fit_inputs(splits.train)
+            if isinstance(inputs, RowInputs):
+                return inputs, {name: inputs.standardize(split.source.numpy()) for name, split in parts.items()}
+            return inputs, {name: split.source for name, split in parts.items()}
+
+        content = fingerprint(*(tensor for split in parts.values() for tensor in (split.source, split.y)))
+        most = MOST_CROSS_FITTED_ROWS if x.ndim == 2 else MOST_CROSS_FITTED_IMAGES
+        return Examples(parts, target, content, encode, notes, most_cross_fitted=most)
+
+    def _fit_inputs(self, train: Split) -> Inputs:
         if train.source.dim() == 4:
-            return fit_images(train, self.mean, self.std, *pixel_range(train.sample(5000).raw().numpy()))
-        if self.augment:
-            raise UsageError("dataset.augment crops and mirrors images, and x_train holds feature rows.")
+            return fit_images(train, self.mean, self.std, *pixel_range(train.sample(5000).examples().numpy()))
+        if given := next((key for key in ("augment", "mean", "std") if getattr(self, key)), None):
+            raise UsageError(f"dataset.{given} is for images, and x_train holds feature rows. Leave it out.")
         return fit_rows(train)
 
 
@@ -62,7 +74,14 @@ def _as_table(y: np.ndarray, name: str) -> Table:
     return from_arrow(name, ["y"], [pa.array(y.astype(str))], first_row=0)
 
 
-def _split(x: np.ndarray, y: np.ndarray, classes: list[str] | None, name: str) -> Split:
+def _split(x: np.ndarray, y: np.ndarray, target: Target, part: str) -> Split:
     if np.isnan(y).any():
-        raise UsageError(f"{name}[{int(np.isnan(y).argmax())}] is missing.")
-    return Split.whole(torch.from_numpy(x), torch.tensor(y, dtype=torch.float64 if classes is None else torch.long))
+        raise UsageError(f"y_{part}[{int(np.isnan(y).argmax())}] is missing.")
+    return Split.whole(torch.from_numpy(x), as_tensor(y, target), part)
+
+
+def _columns(split: Split) -> Iterator[np.ndarray]:
+    """What makes two examples the same."""
+    x = split.source.numpy()
+    yield from x.T if x.ndim == 2 else [np.array([hash(image.tobytes()) for image in x])]
+    yield from split.y.numpy().T

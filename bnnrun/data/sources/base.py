@@ -1,21 +1,41 @@
-"""What every dataset gives, and the options that all of them have."""
+"""The three steps from a dataset to training data: read it, split it, and fit the schema on its training rows."""
 
 import os
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import platformdirs
 from pydantic import Field
+from torch import Tensor
 
-from bnnrun.data.fitting import fit_images, fit_target
-from bnnrun.data.schema import Schema
-from bnnrun.data.splits import Data, Split, hold_out
+from bnnrun.data.division import Division
+from bnnrun.data.fitting import fit_images
+from bnnrun.data.schema import Inputs, Schema, Target
+from bnnrun.data.splits import Data, Split, Splits
 from bnnrun.data.streams import as_stream
-from bnnrun.errors import UsageError
+from bnnrun.likelihoods.targets import fit_target
 from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 
-Splits = tuple[Split, Split | None, Split]
+# The inputs' schema, and under each part's name the source that its rows point into.
+Encoded = tuple[Inputs, dict[str, Tensor]]
+MOST_CROSS_FITTED_ROWS = 30_000
+MOST_CROSS_FITTED_IMAGES = 5_000
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What was read. `encode` takes the splits and a run's stored inputs, or None to fit them on the training rows."""
+
+    parts: dict[str, Split]  # `train`, and `val` and `test` where the dataset has its own
+    target: Target
+    fingerprint: str
+    encode: Callable[[Splits, Inputs | None], Encoded]
+    notes: list[str] = field(default_factory=list)
+    settled: dict[str, Any] = field(default_factory=dict)
+    most_cross_fitted: int = MOST_CROSS_FITTED_ROWS
 
 
 class DatasetOptions(Section):
@@ -23,18 +43,38 @@ class DatasetOptions(Section):
     name: Annotated[str, Field(pattern=r"^[\w-]+$")]  # also a folder's name
     root: FilePath | None
     seed: Seed
-    val_fraction: Fraction
+    val_fraction: Fraction | None
     limit: Annotated[int, Field(ge=2)] | None
     stream: Literal["permuted", "split"] | None
     tasks: Annotated[int, Field(ge=2, le=100)]
 
-    def load(self, schema: Schema | None = None) -> Data:
-        data = self.read(schema)
+    def load(self, folds: int | None = 1, schema: Schema | None = None) -> Data:
+        """`folds=None` follows the data. Preprocessing is by a run's stored `schema`, or else is fitted."""
+        examples = self.read()
+        folds = 1 if folds is None and self.stream else folds
+        division = Division(self.tested, self.val_fraction, folds, examples.most_cross_fitted, self.limit, self.seed)
+        splits = division.divide(examples.parts)
+        inputs, sources = examples.encode(splits, schema.inputs if schema else None)
+        schema = schema or Schema(inputs=inputs, target=self.fit_target(examples.target, splits.train))
+        data = Data(
+            **vars(splits.map(lambda split: replace(split, source=sources[split.part]))),
+            schema=schema,
+            fingerprint=examples.fingerprint,
+            notes=tuple(examples.notes),
+            settled=examples.settled,
+        )
         return data if self.stream is None else as_stream(data, self.stream, self.tasks, self.seed)
 
     @abstractmethod
-    def read(self, schema: Schema | None) -> Data:
-        """The splits, preprocessed by a run's stored `schema` or else by one fitted on the training rows."""
+    def read(self) -> Examples: ...
+
+    def fit_target(self, target: Target, train: Split) -> Target:
+        return fit_target(target, train.y)
+
+    @property
+    def tested(self) -> float:
+        """The share that is held out for testing where the dataset has no test part."""
+        return 0.2
 
     @property
     def augments(self) -> bool:
@@ -47,16 +87,17 @@ class DatasetOptions(Section):
     def data_folder(self) -> Path:
         return Path(self.root or os.environ.get("BNNRUN_DATA") or platformdirs.user_cache_dir("bnnrun")).expanduser()
 
-    def divide(self, pool: Split, test: Split | float, val: Split | None = None) -> Splits:
-        """Take from `pool` the splits that were not given: `test` may be a share. Then apply `limit`."""
-        if not isinstance(test, Split):
-            pool, test = hold_out(pool, min(max(round(test * len(pool)), 1), len(pool)), self.seed)
-        if val is None and self.val_fraction > 0:
-            pool, val = hold_out(pool, min(max(round(self.val_fraction * len(pool)), 1), len(pool)), self.seed)
-        if len(pool) < 2:
-            raise UsageError(f"{len(pool)} examples are left for training. Use more data, or hold out less of it.")
-        val = None if val is None else val.sample(self.limit, self.seed)
-        return pool.sample(self.limit, self.seed), val, test.sample(self.limit, self.seed)
+
+class OwnDataOptions(DatasetOptions):
+    """A user's own files."""
+
+    path: FilePath
+    test_fraction: Fraction
+    repeats: Literal["auto", "none"]
+
+    @property
+    def tested(self) -> float:
+        return self.test_fraction
 
 
 class ImageDatasetOptions(DatasetOptions):
@@ -68,5 +109,11 @@ class ImageDatasetOptions(DatasetOptions):
     def augments(self) -> bool:
         return self.augment
 
-    def fit_schema(self, train: Split, classes: list[str]) -> Schema:
-        return Schema(inputs=fit_images(train, self.mean, self.std), target=fit_target(train, classes))
+    def in_memory(self, parts: dict[str, Split], classes: list[str], fingerprint: str) -> Examples:
+        """For labelled images whose pixels, from 0 to 255, are already in the parts."""
+
+        def encode(splits: Splits, inputs: Inputs | None) -> Encoded:
+            sources = {name: part.source for name, part in parts.items()}
+            return inputs or fit_images(splits.train, self.mean, self.std), sources
+
+        return Examples(parts, Target(classes=classes), fingerprint, encode, most_cross_fitted=MOST_CROSS_FITTED_IMAGES)

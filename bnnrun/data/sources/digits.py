@@ -2,19 +2,14 @@
 
 import torch
 
-from bnnrun.data.schema import Schema
-from bnnrun.data.sources.base import ImageDatasetOptions
-from bnnrun.data.splits import Data, Split, fingerprint
-
-TEST_FRACTION = 0.2
+from bnnrun.data.sources.base import Examples, ImageDatasetOptions
+from bnnrun.data.splits import Split, fingerprint
 
 
 class Options(ImageDatasetOptions):
-    def read(self, schema: Schema | None) -> Data:
-        digits = read_digits()
-        train, val, test = self.divide(digits, TEST_FRACTION)
-        schema = schema or self.fit_schema(train, [str(digit) for digit in range(10)])
-        return Data(train, val, test, schema, fingerprint(digits.source, digits.y))
+    def read(self) -> Examples:
+        digits, classes = read_digits(), [str(digit) for digit in range(10)]
+        return self.in_memory({"train": digits}, classes, fingerprint(digits.source, digits.y))
 
 
 def read_digits() -> Split:

@@ -13,16 +13,18 @@ from filelock import FileLock
 from pydantic import Field
 
 from bnnrun.console import progress_bar
+from bnnrun.data.dependence import with_repeats
+from bnnrun.data.fitting import fit_images
 from bnnrun.data.images import decode_all, image_files, is_hidden, size_and_colour
 from bnnrun.data.limits import LARGEST_SIDE, MOST_CLASSES
-from bnnrun.data.schema import Schema
-from bnnrun.data.sources.base import ImageDatasetOptions
-from bnnrun.data.splits import Data, Split, file_fingerprint, fingerprint
+from bnnrun.data.schema import Inputs, Target
+from bnnrun.data.sources.base import MOST_CROSS_FITTED_IMAGES, Encoded, Examples, ImageDatasetOptions, OwnDataOptions
+from bnnrun.data.splits import Split, Splits, file_digest, files_fingerprint, fingerprint
 from bnnrun.data.tables.table import fold
-from bnnrun.data.tables.target import natural_order
 from bnnrun.errors import UsageError, some
-from bnnrun.options import FilePath, NonNegative, Share
-from bnnrun.runs.files import replacing
+from bnnrun.files import replacing
+from bnnrun.likelihoods.targets import natural_order
+from bnnrun.options import FilePath, NonNegative
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 PARTS |= dict.fromkeys(("val", "valid", "validation"), "val")
@@ -31,17 +33,17 @@ USUAL_SIDE = 64
 SURVEYED_FILES = 2000
 
 
-class Options(ImageDatasetOptions):
-    path: FilePath
+class Options(ImageDatasetOptions, OwnDataOptions):
+    val_path: FilePath | None
     test_path: FilePath | None
-    test_fraction: Share
     image_size: Annotated[int, Field(ge=1, le=LARGEST_SIDE)] | None
     memory_gb: NonNegative
 
-    def read(self, schema: Schema | None) -> Data:
+    def read(self) -> Examples:
         folders = part_folders(Path(self.path))
-        if self.test_path is not None:
-            folders["test"] = part_folders(Path(self.test_path)).get("test", Path(self.test_path))
+        for part, path in (("val", self.val_path), ("test", self.test_path)):
+            if path is not None:
+                folders[part] = part_folders(Path(path)).get(part, Path(path))
         if "train" not in folders:
             raise UsageError(f"{self.path} has no train folder.")
         by_part = {part: _by_class(folder) for part, folder in folders.items()}
@@ -49,20 +51,24 @@ class Options(ImageDatasetOptions):
         if not 2 <= len(classes) <= MOST_CLASSES:
             raise UsageError(f"{folders['train']} needs 2 to {MOST_CLASSES:,} class folders, and has {len(classes):,}.")
         files: list[Path] = []
-        given = {part: _add_files(files, by_part[part], classes, folders[part]) for part in sorted(folders)}
-        train, val, test = self.divide(given["train"], given.get("test", self.test_fraction), given.get("val"))
+        parts = {part: _add_files(files, by_part[part], classes, folders[part], part) for part in sorted(folders)}
+        digests = np.array(list(map(file_digest, files)), object)
+        content = files_fingerprint(digests, repr([classes, *(split.y[:, 0].tolist() for split in parts.values())]))
+        notes: list[str] = []
+        if self.repeats == "auto":
+            parts = {name: with_repeats(split, [digests[split.rows.numpy()]], notes) for name, split in parts.items()}
 
-        shape = (
-            schema.inputs.shape if schema else self._shape([files[row] for row in train.sample(SURVEYED_FILES).rows])
-        )
-        content = file_fingerprint(files, repr([classes, *(split.y.tolist() for split in given.values())]))
-        used = torch.cat([split.rows for split in (train, val, test) if split is not None]).sort().values
-        pixels = self._decoded(files, used, shape, content)
-        train, test = replace(train, source=pixels), replace(test, source=pixels)
-        note = f"{len(classes)} classes ({some(classes)}); images are read as {shape[2]} × {shape[1]}"
-        notes = (f"{note}, {'grey' if shape[0] == 1 else 'colour'}",)
-        val = None if val is None else replace(val, source=pixels)
-        return Data(train, val, test, schema or self.fit_schema(train, classes), content, notes)
+        def encode(splits: Splits, inputs: Inputs | None) -> Encoded:
+            surveyed = [files[row] for row in splits.train.sample(SURVEYED_FILES).rows]
+            channels, height, width = shape = inputs.shape if inputs else self._shape(surveyed)
+            used = torch.cat([split.rows for split in splits.every_split]).unique()
+            pixels = self._decoded(files, used, shape, content)
+            reading = f"images are read as {width} × {height}, {'grey' if channels == 1 else 'colour'}"
+            notes.insert(0, f"{len(classes)} classes ({some(classes)}); {reading}")
+            inputs = inputs or fit_images(replace(splits.train, source=pixels), self.mean, self.std)
+            return inputs, dict.fromkeys(parts, pixels)
+
+        return Examples(parts, Target(classes=classes), content, encode, notes, {}, MOST_CROSS_FITTED_IMAGES)
 
     def _shape(self, files: list[Path]) -> tuple[int, int, int]:
         heights, widths, colours = zip(*map(size_and_colour, files), strict=True)
@@ -122,11 +128,13 @@ def _by_class(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def _add_files(files: list[Path], by_class: dict[str, list[Path]], classes: list[str], folder: Path) -> Split:
+def _add_files(
+    files: list[Path], by_class: dict[str, list[Path]], classes: list[str], folder: Path, part: str
+) -> Split:
     codes, first, y = {fold(name): code for code, name in enumerate(classes)}, len(files), []
     for name in sorted(by_class, key=natural_order):
         if fold(name) not in codes:
             raise UsageError(f"{folder} has a class {name!r} that the training folder lacks.")
         files += by_class[name]
         y += [codes[fold(name)]] * len(by_class[name])
-    return Split(torch.empty(0), torch.arange(first, len(files)), torch.tensor(y))
+    return Split(torch.empty(0), torch.arange(first, len(files)), torch.tensor(y)[:, None], part)

@@ -1,6 +1,7 @@
 """A user's own table: CSV, TSV, xlsx or Parquet."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,18 +10,20 @@ import pyarrow as pa
 import torch
 from pydantic import BeforeValidator
 
-from bnnrun.data.fitting import fit_rows, fit_target
+from bnnrun.data.dependence import with_repeats
+from bnnrun.data.fitting import fit_rows
 from bnnrun.data.limits import MOST_INPUTS
-from bnnrun.data.schema import Column, RowInputs, Schema
-from bnnrun.data.sources.base import DatasetOptions
-from bnnrun.data.splits import Data, Split, file_fingerprint
-from bnnrun.data.tables.columns import describe, encode, fit_column
+from bnnrun.data.schema import Column, Inputs, RowInputs
+from bnnrun.data.sources.base import Encoded, Examples, OwnDataOptions
+from bnnrun.data.splits import Split, Splits, file_digest, files_fingerprint
+from bnnrun.data.tables import structure
+from bnnrun.data.tables.columns import SAVED_INDEX, describe, encode, fit_column
 from bnnrun.data.tables.files import read_blocks
-from bnnrun.data.tables.notation import GAP_WORDS, Notation
-from bnnrun.data.tables.table import Table, fold, joined
-from bnnrun.data.tables.target import Task, match_target, read_target
+from bnnrun.data.tables.notation import Notation
+from bnnrun.data.tables.table import Table, joined
 from bnnrun.errors import UsageError, some
-from bnnrun.options import FilePath, Share, Text
+from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_target, read_target
+from bnnrun.options import FilePath, Text
 
 
 def _listed(value: Any) -> Any:
@@ -30,12 +33,19 @@ def _listed(value: Any) -> Any:
 Names = Annotated[list[Text], BeforeValidator(_listed)]
 
 
-class Options(DatasetOptions):
-    path: FilePath
+@dataclass(frozen=True)
+class File:
+    table: Table
+    notation: Notation
+
+
+class Options(OwnDataOptions):
     target: Text
+    val_path: FilePath | None
     test_path: FilePath | None
-    test_fraction: Share
     task: Task
+    group: Names  # or [auto], [none]
+    time: Text  # or auto, none
     drop: Names
     categorical: Names
     numeric: Names
@@ -44,84 +54,138 @@ class Options(DatasetOptions):
     decimal: Literal["point", "comma"] | None
     date_order: Literal["dmy", "mdy"] | None
 
-    def read(self, schema: Schema | None) -> Data:
-        table, notation = self._read(self.path)
-        target = table.require(self.target)
-        labels = read_target(table, target, self.task, notation)
-        pool, unlabelled = _labelled(labels.y, labels.classes), int(np.isnan(labels.y).sum())
-        if self.test_path is None:
-            train, val, test = self.divide(pool, self.test_fraction)
-        else:
-            test_table, test_notation = self._read(self.test_path)
-            test_notation.usual = notation.shown
-            test_y = match_target(test_table, test_table.require(self.target), labels.classes, test_notation)
-            train, val, test = self.divide(pool, _labelled(test_y, labels.classes))
-            unlabelled += int(np.isnan(test_y).sum())
+    def read(self) -> Examples:
+        paths = {"train": self.path, "val": self.val_path, "test": self.test_path}
+        files = {"train": (main := self._read(self.path, {}))}
+        y, target = read_target(main.table, main.table.require(self.target), self.task, main.notation)
+        targets = {"train": y}
+        for part in ("val", "test"):
+            if path := paths[part]:
+                files[part] = file = self._read(path, main.notation.shown)
+                targets[part] = match_target(file.table, file.table.require(self.target), target, file.notation)
+        unlabelled = sum(int(np.isnan(y).sum()) for y in targets.values())
+        notes = [describe_target(target), f"Rows without a target: {unlabelled}"]
+        parts = {}
+        for part, y in targets.items():
+            if len(rows := np.flatnonzero(~np.isnan(y))) == 0:
+                raise UsageError(f"no row of {files[part].table.source} has a value in the target column.")
+            # The features come later, once the training rows have said how to read them.
+            parts[part] = Split(torch.empty(0), torch.from_numpy(rows), as_tensor(y[rows], target), part)
+        groups, time = self._structure(main, parts["train"].rows.numpy())
+        parts = {part: self._tied(split, files[part], groups, time, notes) for part, split in parts.items()}
+        notes += _describe_structure(parts, files, groups, time)
+        content = files_fingerprint(file_digest(Path(path)) for path in paths.values() if path)
+        settled = {"group": groups or ["none"], "time": time or "none"}
+        return Examples(parts, target, content, partial(self._encode, files, groups, notes), notes, settled)
 
-        notes = [_describe_target(table.header[target].strip(), labels.classes), f"Rows without a target: {unlabelled}"]
-        if schema is None:
-            columns = self._fit_columns(table, target, train.rows.numpy(), notation, notes)
+    def _read(self, path: str, usual: dict[str, str]) -> File:
+        table = joined(list(read_blocks(Path(path), [self.target], self.encoding, "dataset.")))
+        return File(table, Notation("dataset.", self.decimal, self.date_order, self.missing, usual))
+
+    def _structure(self, file: File, rows: np.ndarray) -> tuple[list[str], str | None]:
+        """The names of the group columns, and of the time column."""
+        table, target = file.table, file.table.require(self.target)
+        inputs = {target, *map(table.require, self.categorical)}
+        if self.time == "auto":
+            time = structure.find_time(table, rows, inputs, file.notation)
         else:
-            assert isinstance(schema.inputs, RowInputs)
-            columns = schema.inputs.columns
-        features = torch.from_numpy(encode(table, columns, notation))
-        target_name = table.header[target].strip()
-        del table
+            time = None if self.time == "none" else table.require(self.time)
+        if self.group == ["auto"]:
+            inputs |= {*map(table.require, self.numeric), *([] if time is None else [time])}
+            groups = structure.find_groups(table, rows, inputs, file.notation)
+        else:
+            groups = [] if self.group == ["none"] else list(map(table.require, self.group))
+        if target in (*groups, time):
+            raise UsageError(f"the target {self.target!r} cannot also be dataset.group or dataset.time.")
+        return [table.header[index].strip() for index in groups], None if time is None else table.header[time].strip()
+
+    def _tied(self, split: Split, file: File, groups: list[str], time: str | None, notes: list[str]) -> Split:
+        """With each row's unit and time. A validation or test file need not have the group column."""
+        table, rows = file.table, split.rows.numpy()
+        if indices := [index for name in groups if (index := table.find(name)) is not None]:
+            numbers = structure.group_numbers(table, indices, rows, file.notation)
+            split = replace(split, unit=torch.from_numpy(numbers), grouped=True)
+        always = {table.require(self.target)}
+        if time is not None and (index := table.find(time)) is not None:
+            split = replace(split, time=torch.from_numpy(structure.times(table, index, rows, file.notation)))
+            always.add(index)
+        if self.repeats == "none":
+            return split
+        ignored = {*indices, *map(table.find, self.drop)} - always
+        compared = [i for i, name in enumerate(table.header) if not (i in ignored or SAVED_INDEX.fullmatch(name))]
+        return with_repeats(split, structure.compared_columns(table, compared, rows, always), notes)
+
+    def _encode(
+        self, files: dict[str, File], groups: list[str], notes: list[str], splits: Splits, inputs: Inputs | None
+    ) -> Encoded:
+        assert inputs is None or isinstance(inputs, RowInputs)
+        shown = files["train"].notation.shown
+        columns = inputs.columns if inputs else self._fit_columns(files["train"], groups, splits.train, notes)
+        features = {part: encode(file.table, columns, file.notation) for part, file in files.items()}
+        files.clear()  # the text takes more memory than anything that follows
         pa.default_memory_pool().release_unused()
-        test_features = (
-            features if self.test_path is None else torch.from_numpy(encode(test_table, columns, test_notation))
-        )
-        train, test = replace(train, source=features), replace(test, source=test_features)
-        if schema is None:
+        if inputs is None:
+            train = replace(splits.train, source=torch.from_numpy(features["train"]))
             inputs = fit_rows(train, [count for column in columns for count in column.feature_categories])
             if inputs.shape[0] > MOST_INPUTS:
                 raise UsageError(f"the columns give over {MOST_INPUTS:,} inputs, which is the limit. Use dataset.drop.")
-            inputs = inputs.model_copy(update={"columns": columns, "notation": notation.shown})
-            schema = Schema(inputs=inputs, target=fit_target(train, labels.classes, target_name))
-        content = file_fingerprint(Path(path) for path in (self.path, self.test_path) if path)
-        val = None if val is None else replace(val, source=features)
-        return Data(train, val, test, schema, content, tuple(notes)).standardized()
+            inputs = inputs.model_copy(update={"columns": columns, "notation": shown})
+        return inputs, {part: inputs.standardize(values) for part, values in features.items()}
 
-    def _read(self, path: str) -> tuple[Table, Notation]:
-        table = joined(list(read_blocks(Path(path), [self.target], self.encoding, "dataset.")))
-        return table, Notation("dataset.", self.decimal, self.date_order, self.missing)
-
-    def _fit_columns(
-        self, table: Table, target: int, train: np.ndarray, notation: Notation, notes: list[str]
-    ) -> list[Column]:
-        dropped = set(map(table.require, self.drop))
+    def _fit_columns(self, file: File, groups: list[str], train: Split, notes: list[str]) -> list[Column]:
+        table = file.table
+        left_out = {table.require(name): "dataset.drop" for name in self.drop}
+        left_out |= {table.require(name): "it names the groups" for name in groups}
         forced = {table.require(name): "text" for name in self.categorical}
         forced |= {table.require(name): "number" for name in self.numeric}
-        columns = []
+        columns, readings = [], []
         for index, name in enumerate(table.header):
-            if index == target:
+            if index == table.require(self.target):
                 continue
-            fitted = (
-                "dataset.drop" if index in dropped else fit_column(table, index, train, notation, forced.get(index))
+            fitted = left_out.get(index) or fit_column(
+                table, index, train.rows.numpy(), file.notation, forced.get(index)
             )
             if isinstance(fitted, Column):
                 columns.append(fitted)
             reading = describe(fitted) if isinstance(fitted, Column) else f"left out ({fitted})"
-            notes.append(f"  {name.strip() or f'column {index + 1}'}: {reading}")
+            readings.append(f"{name.strip() or f'column {index + 1}'}: {reading}")
         if not columns:
-            raise UsageError(f"{table.source} has no column to learn from. {some(map(str.strip, notes[2:]))}")
+            raise UsageError(f"{table.source} has no column to learn from. {some(readings)}")
+        notes += ["Columns:", *(f"  {reading}" for reading in readings)]
         return columns
 
 
-def _labelled(y: np.ndarray, classes: list[str] | None) -> Split:
-    """The rows that have a target. Their features come later, once the training rows have said how to read them."""
-    rows = np.flatnonzero(~np.isnan(y))
-    if len(rows) == 0:
-        raise UsageError("no row has a value in the target column.")
-    known = torch.from_numpy(y[rows])
-    return Split(torch.empty(0), torch.from_numpy(rows), known if classes is None else known.long())
-
-
-def _describe_target(name: str, classes: list[str] | None) -> str:
-    if classes is None:
-        return f"Target {name}: a number (dataset.task=classification makes it classes)"
-    doubtful = [label for label in classes if fold(label) in GAP_WORDS]
-    hint = f"; if {doubtful[0]} marks a gap, add dataset.missing={doubtful[0]}" if doubtful else ""
-    if all(label.isdecimal() for label in classes):
-        hint = "; dataset.task=regression makes it a number"
-    return f"Target {name}: {len(classes)} classes ({some(classes)}){hint}"
+def _describe_structure(
+    parts: dict[str, Split], files: dict[str, File], groups: list[str], time: str | None
+) -> list[str]:
+    notes, train = [], parts["train"]
+    if groups:
+        notes.append(
+            f"Groups: {some(groups)} ({len(train.units.unique()):,}). Each stays on one side of every split, so the "
+            "figures are for new groups (dataset.group=none or =COLUMN overrules this)"
+        )
+    if time:
+        later = "the latest groups are tested on" if groups else "the latest rows are tested on"
+        notes.append(
+            f"Time: {time}. Folds are stretches of time, and {later} (dataset.time=none or =COLUMN overrules this)"
+        )
+    if not groups or not time:
+        absent = [
+            f"no {kind} (dataset.{kind}=COLUMN)" for kind, name in (("group", groups), ("time", time)) if not name
+        ]
+        notes.append(f"Rows are split with {' and '.join(absent)}")
+    main = files["train"]
+    for part, file in files.items():
+        if part == "train":
+            continue
+        for name in groups:
+            if (index := file.table.find(name)) is not None:
+                known = structure.group_names(main.table, main.table.require(name), main.notation)
+                if shared := known & structure.group_names(file.table, index, file.notation):
+                    notes.append(
+                        f"{file.table.source} shares {len(shared):,} values of {name} with the training file: "
+                        "its figures will not hold for new groups"
+                    )
+        if (own := parts[part].time) is not None and train.time is not None and own.median() < train.time.max():
+            notes.append(f"{file.table.source} is not later than the training file: its figures are no forecast's")
+    return notes

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from bnnrun.data.schema import Schema
-from bnnrun.data.sources.base import ImageDatasetOptions
-from bnnrun.data.splits import Data, Split, fingerprint
+from bnnrun.data.sources.base import Examples, ImageDatasetOptions
+from bnnrun.data.splits import Split, fingerprint
 from bnnrun.errors import UsageError, first_line
 
 IDX_FILES = "raw/{train,t10k}-{images-idx3,labels-idx1}-ubyte"
@@ -30,12 +29,11 @@ SILENT_SECONDS = 5
 class Options(ImageDatasetOptions):
     name: Literal["cifar10", "cifar100", "mnist", "fashion-mnist", "svhn"]
 
-    def read(self, schema: Schema | None) -> Data:
-        pool, classes = read_part(self.name, self.data_folder(), train=True)
-        held_out, _ = read_part(self.name, self.data_folder(), train=False)
-        train, val, test = self.divide(pool, held_out)
-        content = fingerprint(pool.source, pool.y, held_out.source, held_out.y)
-        return Data(train, val, test, schema or self.fit_schema(train, classes), content)
+    def read(self) -> Examples:
+        train, classes = read_part(self.name, self.data_folder(), train=True)
+        test, _ = read_part(self.name, self.data_folder(), train=False)
+        content = fingerprint(train.source, train.y, test.source, test.y)
+        return self.in_memory({"train": train, "test": test}, classes, content)
 
 
 def read_part(name: str, folder: Path, train: bool) -> tuple[Split, list[str]]:
@@ -46,7 +44,7 @@ def read_part(name: str, folder: Path, train: bool) -> tuple[Split, list[str]]:
     else:
         labels, classes = dataset.targets, list(dataset.classes)
     x = torch.from_numpy(np.ascontiguousarray(images if images.ndim == 4 else images[..., None]))
-    return Split.whole(x, torch.as_tensor(labels).long()), classes
+    return Split.whole(x, torch.as_tensor(labels).long(), "train" if train else "test"), classes
 
 
 def _open(name: str, folder: Path, train: bool) -> Any:

@@ -5,10 +5,11 @@ import pytest
 import torch
 from helpers import METHODS, assert_identical, prepare
 
-from bnnrun.data.schema import ImageInputs
+from bnnrun.data.schema import ImageInputs, Target
 from bnnrun.evaluation.calibration import best_factor
 from bnnrun.evaluation.detection import detection_metrics
 from bnnrun.evaluation.noise import gaussian, salt_pepper
+from bnnrun.evaluation.prediction import Passes, score
 from bnnrun.likelihoods.categorical import Categorical
 from bnnrun.likelihoods.gaussian import Gaussian
 
@@ -16,28 +17,29 @@ from bnnrun.likelihoods.gaussian import Gaussian
 @pytest.mark.parametrize("method", METHODS)
 def test_evaluation_changes_no_state_and_ignores_the_batch_size(method):
     setup = prepare(f"method={method}", "model=cnn", "dataset=digits", "dataset.limit=30")
-    predictor, test = setup.predictor, setup.data.test
-    state, random_state = copy.deepcopy(predictor.method.state_dict()), torch.get_rng_state()
-    whole = predictor.score(test, 2, gaussian(0.3))
-    assert_identical(predictor.method.state_dict(), state)
+    model, test = setup.model, setup.data.test
+    state, random_state = copy.deepcopy(setup.method.state_dict()), torch.get_rng_state()
+    whole = score(model, test, Passes(n=2), gaussian(0.3))
+    assert_identical(setup.method.state_dict(), state)
     assert_identical(torch.get_rng_state(), random_state)
-    assert predictor.method.training
-    predictor.batch_size = 7
-    torch.testing.assert_close(predictor.score(test, 2, gaussian(0.3)), whole, atol=1e-5, rtol=1e-4)
+    assert setup.method.training
+    torch.testing.assert_close(score(model, test, Passes(2, batch_size=7), gaussian(0.3)), whole, atol=1e-5, rtol=1e-4)
     assert (whole["epistemic"].max() > 1e-9) == (method != "sgd")
 
 
 def test_calibration_recovers_a_known_temperature_and_spread():
-    logits = 2 * torch.randn(1, 20_000, 4)
-    labels = torch.distributions.Categorical(logits=logits[0]).sample()
-    assert best_factor(Categorical(4), 2.5 * logits, labels)[0] == pytest.approx(2.5, rel=0.04)
-    y = 3 * torch.randn(20_000, dtype=torch.float64)
-    assert best_factor(Gaussian(0.0, 1.0, 1.0), torch.zeros(1, 20_000, 1), y)[0] == pytest.approx(3, rel=0.02)
+    logits = 2 * torch.randn(1, 1, 20_000, 4)
+    labels = torch.distributions.Categorical(logits=logits[0, 0]).sample()[:, None]
+    assert best_factor(Categorical(Target(classes=list("abcd"))), 2.5 * logits, labels)[0] == pytest.approx(
+        2.5, rel=0.04
+    )
+    y, likelihood = 3 * torch.randn(20_000, 1, dtype=torch.float64), Gaussian(Target(classes=None), 1.0)
+    assert best_factor(likelihood, likelihood.link(torch.zeros(1, 1, 20_000, 1)), y)[0] == pytest.approx(3, rel=0.02)
 
 
 def test_a_split_without_mistakes_does_not_collapse_the_temperature():
-    labels = torch.arange(40) % 2
-    assert best_factor(Categorical(2), 4 * torch.eye(2)[labels][None], labels)[0] > 0.6
+    labels, likelihood = torch.arange(40) % 2, Categorical(Target(classes=["a", "b"]))
+    assert best_factor(likelihood, 4 * torch.eye(2)[labels][None, None], labels[:, None])[0] > 0.6
 
 
 def test_detection_by_hand():

@@ -1,0 +1,177 @@
+"""One training job, from a checked config to a finished folder."""
+
+import importlib.util
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from bnnrun.config import Config
+from bnnrun.console import evaluation_bar, logging_to, show_messages
+from bnnrun.data.schema import Schema
+from bnnrun.data.splits import Data
+from bnnrun.devices import CPU, choose_device
+from bnnrun.errors import RunFailed, UsageError, first_line, some
+from bnnrun.evaluation.continual import continual_figures
+from bnnrun.evaluation.prediction import Passes
+from bnnrun.evaluation.scoring import examples_to_score, score_run
+from bnnrun.files import write_json
+from bnnrun.fitted import new_copy
+from bnnrun.options import parse
+from bnnrun.ranks import ALONE, Ranks
+from bnnrun.reporting.run_plots import plot_run
+from bnnrun.reporting.summary import closing_summary
+from bnnrun.runs.claim import claim, note_changed_source
+from bnnrun.runs.folder import RunFolder
+from bnnrun.runs.result import describe_run
+from bnnrun.runs.store import FolderStore
+from bnnrun.training.batchnorm import batch_norms
+from bnnrun.training.fit import fit
+from bnnrun.training.launch import require_devices, run_local_ranks, torchrun_ranks
+from bnnrun.training.plan import settled
+from bnnrun.training.progress import Progress
+from bnnrun.training.signals import sigterm_interrupts
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: RunFolder
+    result: dict[str, Any]
+    headline: dict[str, str]
+    was_complete: bool
+
+
+def run_job(
+    asked: Config,
+    reset: bool = False,
+    resume: RunFolder | None = None,
+    on_folder: Callable[[RunFolder], object] = lambda folder: None,
+) -> Outcome | None:
+    """Train, or go on training. Under torchrun only rank 0 gets an outcome."""
+    if asked.trainer.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise UsageError("trainer.tensorboard=true needs TensorBoard: pip install tensorboard")
+    with ExitStack() as stack:
+        stack.enter_context(sigterm_interrupts())
+        device, ranks = stack.enter_context(torchrun_ranks(choose_device(asked.device)))
+        local_ranks = asked.trainer.processes if ranks is ALONE else 1
+        require_devices(device, local_ranks)
+        # Everything that can refuse the user's input happens before a folder is made.
+        data = asked.load_data(ranks.from_leader(lambda: _stored_schema(resume)))
+        config = settled(asked, data)
+        if resume is None and asked.likelihood.noise is not None and config.likelihood.noise is None:
+            raise UsageError(f"likelihood.noise does nothing with likelihood={config.likelihood.name}. Leave it out.")
+        introduction = _introduction(config, data, device)
+        folder, complete = ranks.from_leader(lambda: claim(stack, config, data, reset, resume))
+        on_folder(folder)
+        if not complete:
+            if ranks.leads:
+                stack.enter_context(logging_to(folder / "train.log"))
+                for line in introduction:
+                    log.info("%s", line)
+                note_changed_source(folder)
+            try:
+                if local_ranks > 1:
+                    run_local_ranks(partial(_local_rank, config, data.schema, folder), device, local_ranks)
+                else:
+                    _train_and_measure(config, data, folder, device, ranks)
+            except KeyboardInterrupt:
+                log.info("Interrupted. To go on, repeat the command, or type: bnnrun resume %s", folder.quoted)
+                raise
+            except UsageError:
+                raise
+            except Exception as error:
+                if ranks.leads:
+                    _record_failure(config, data, folder, device, error)
+                raise
+        headline = config.likelihood.build(data.schema.target).headline
+        return Outcome(folder, folder.result(), headline, complete) if ranks.leads else None
+
+
+def print_outcome(outcome: Outcome | None) -> None:
+    if outcome is None:
+        return
+    folder, result = outcome.folder, outcome.result
+    if outcome.was_complete:
+        print("This run is already complete; `bnnrun train` with reset=true starts it over.")
+    else:
+        print(f"Finished {result['steps']:,} steps in {result['train_seconds']:.1f} s.")
+    following = f"ood {folder.quoted}"
+    if result["dataset"] in ("table", "images", "arrays"):
+        following = f"predict {folder.quoted} NEW_INPUTS -o predictions.csv"
+    trust = " --trust-code" * (result["model"] == "custom")
+    summary = closing_summary(result, outcome.headline)
+    print(f"\n{summary}\n\nRun folder: {folder}\nNext:       bnnrun {following}{trust}", flush=True)
+
+
+def _stored_schema(folder: RunFolder | None) -> Schema | None:
+    checkpoint = folder and FolderStore(folder).load()
+    return parse(Schema, checkpoint.model["schema"], "checkpoint.pt: schema") if checkpoint else None
+
+
+def _introduction(config: Config, data: Data, device: torch.device) -> list[str]:
+    """The log's first lines. They take a trial network, which may be refused."""
+    method = new_copy(config, data.schema, len(data.train), CPU)
+    if config.trainer.batch_size == 1 and batch_norms(method):
+        raise UsageError(f"model={config.model.name} has BatchNorm, which needs a trainer.batch_size of 2 or more.")
+    recipe = f", recipe {config.recipe}" if config.recipe else ""
+    held = f" in {len(data.folds)} folds" if len(data.folds) > 1 else f", {sum(map(len, data.held)):,} validation"
+    lines = [
+        f"{config.method.name} with {config.model.name} on {config.dataset.name}{recipe}, on {device}",
+        *data.notes,
+        f"{len(data.train):,} training{held} and {len(data.test or ()):,} test examples; "
+        f"{sum(weight.numel() for weight in method.parameters()):,} parameters; batches of {config.trainer.batch_size}",
+    ]
+    if uncovered := method.uncovered():
+        lines.append(f"{config.method.name} cannot cover these layers, which stay deterministic: {some(uncovered, 50)}")
+    return lines
+
+
+def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: torch.device, ranks: Ranks) -> None:
+    """One rank's work. What follows `fit` is safe to repeat, so a run that is stopped there resumes like any other."""
+    store = FolderStore(folder)
+
+    def record(status: str, figures: dict[str, Any]) -> None:
+        if ranks.leads:
+            described = describe_run(status, config, data.schema, store.progress, device, ranks.count)
+            write_json(folder / "result.json", described | figures)
+
+    record("interrupted", {})  # which is what it will be if the process is killed
+    try:
+        model = fit(config, data, store=store, device=device, ranks=ranks)
+        with evaluation_bar(examples_to_score(data), ranks.leads) as bar:
+            scored = score_run(model, data, Passes(ranks=ranks, on_progress=bar.update))
+        if not ranks.leads:
+            return
+        figures, progress = scored.figures, store.progress
+        figures |= {"kept_epochs": progress.kept_epochs, "best_epoch": progress.kept_epochs[-1]}
+        if progress.task_accuracy:
+            figures["continual"] = continual_figures(progress.task_accuracy)
+        figures |= plot_run(folder / "plots", model, data, progress, scored)
+    except BaseException:
+        record("interrupted", {})
+        raise
+    record("finished", figures)
+    log.debug("Finished:\n%s", closing_summary(folder.result(), model.likelihood.headline))
+
+
+def _record_failure(config: Config, data: Data, folder: RunFolder, device: torch.device, error: Exception) -> None:
+    known = isinstance(error, RunFailed)
+    log.debug("Failed: %s", error, exc_info=not known)
+    described = describe_run("failed", config, data.schema, Progress(), device)
+    cause = str(error).strip() if known else f"{type(error).__name__}: {first_line(error)}"
+    with suppress(RunFailed):  # a full disk must not hide the error that it caused
+        write_json(folder / "result.json", described | folder.result() | {"status": "failed", "error": cause})
+
+
+def _local_rank(config: Config, schema: Schema, folder: RunFolder, device: torch.device, ranks: Ranks) -> None:
+    with ExitStack() as stack:
+        if ranks.leads:
+            show_messages()
+            stack.enter_context(logging_to(folder / "train.log"))
+        _train_and_measure(config, config.load_data(schema), folder, device, ranks)

@@ -1,0 +1,49 @@
+"""A Gaussian fitted to a sample of points, and distances from it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bnnrun.devices import CPU, private_randomness, seed_device
+
+Cloud = dict[str, Tensor]
+DIRECTIONS = 128
+RIDGE = 0.01  # of the mean variance; without it, a direction in which the data hardly varies would decide everything
+
+
+def fit_cloud(points: Tensor, used: Tensor, clip: float = math.inf) -> Cloud:
+    """Probabilistic PCA of the `used` coordinates: the main directions keep their own variance, the rest share one."""
+    cloud = {"mean": points.mean(0), "used": used, "clip": torch.tensor(clip)}
+    centred, (count, width) = _centred(points, cloud), points.shape
+    rank = min(DIRECTIONS, width, max(count // 2, 1))
+    with private_randomness(CPU):
+        seed_device(CPU, 0)
+        _, singular, basis = torch.svd_lowrank(centred, rank)
+    variances, total = singular.square() / count, centred.square().sum() / count
+    floor = RIDGE * total / width + 1e-12
+    rest = (total - variances.sum()).clamp(min=0) / max(width - rank, 1)
+    return cloud | {"basis": basis.float(), "variances": variances + floor, "rest": rest + floor}
+
+
+def mahalanobis(points: Tensor, cloud: Cloud) -> Tensor:
+    centred = _centred(points, cloud)
+    along = (centred @ cloud["basis"].double()).square()
+    across = (centred.square().sum(1) - along.sum(1)).clamp(min=0)
+    return ((along / cloud["variances"]).sum(1) + across / cloud["rest"]).sqrt()
+
+
+def shares_of_distance(points: Tensor, cloud: Cloud) -> Tensor:
+    """Each coordinate's part of the squared Mahalanobis distance."""
+    centred, basis = _centred(points, cloud), cloud["basis"].double()
+    along = centred @ basis
+    return centred * ((along / cloud["variances"]) @ basis.T + (centred - along @ basis.T) / cloud["rest"])
+
+
+def beyond_range(points: Tensor, cloud: Cloud) -> Tensor:
+    """How far each coordinate lies outside the cloud's `low` and `high`."""
+    return torch.maximum(points - cloud["high"], cloud["low"] - points).clamp(min=0)
+
+
+def _centred(points: Tensor, cloud: Cloud) -> Tensor:
+    return ((points - cloud["mean"]) * cloud["used"]).clamp(-cloud["clip"].item(), cloud["clip"].item())

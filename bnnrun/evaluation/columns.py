@@ -1,0 +1,35 @@
+"""The columns that `predict` gives for new inputs."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from bnnrun.data.new_inputs import Block
+from bnnrun.data.splits import Split
+from bnnrun.data.tables.table import Table
+from bnnrun.errors import UsageError
+from bnnrun.evaluation.conformal import conformal_level
+from bnnrun.evaluation.familiarity import reasons
+from bnnrun.evaluation.prediction import Passes, summarize
+from bnnrun.fitted import FittedModel
+
+
+def checked_levels(shares: Sequence[float]) -> list[float]:
+    if not shares or not all(isinstance(share, float) and 0 < share < 1 for share in shares):
+        raise UsageError(
+            f"a level is a share between 0 and 1, such as 0.9, not {', '.join(map(repr, shares)) or '[]'}."
+        )
+    return list(dict.fromkeys(shares))
+
+
+def predict_blocks(
+    model: FittedModel, blocks: Iterator[Block], passes: Passes, shares: Sequence[float]
+) -> Iterator[tuple[Table, pd.DataFrame]]:
+    """Block by block, what identifies the inputs and their predictions."""
+    levels = [conformal_level(model, share) for share in shares]
+    for block in blocks:
+        split = Split.whole(block.raw)
+        columns = model.likelihood.columns(summarize(model, split, passes, levels), levels)
+        why = None if model.familiarity is None else reasons(model, split, passes)
+        flags = {"unfamiliar": None if why is None else why != "", "unfamiliar_reason": "" if why is None else why}
+        yield block.own, pd.DataFrame(columns | flags)

@@ -1,0 +1,72 @@
+"""From the scores of held-out rows to the limit that a new row stays within at a given level.
+
+A unit counts once, however many rows it has (Lee, Barber, Willett; arXiv 2306.06342).
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bnnrun.fitted import FittedModel
+from bnnrun.likelihoods.base import Level
+
+ROUNDING = 1e-9
+
+
+def fewest_units(share: float) -> int:
+    """Among n exchangeable units, a new one passes the largest score with a chance of 1 / (n + 1)."""
+    return math.ceil(share / (1 - share) - ROUNDING)
+
+
+def conformal_limit(scores: Tensor, units: Tensor, share: float) -> tuple[float, bool]:
+    """The limit, and whether the units were enough for `share`. If not, it is the scores' plain quantile."""
+    _, unit, sizes = units.unique(return_inverse=True, return_counts=True)
+    enough = len(sizes) >= fewest_units(share)
+    ordered, order = scores.sort()
+    reached = (1 / sizes.double())[unit[order]].cumsum(0)
+    rank = torch.searchsorted(reached, share * (len(sizes) + enough) - ROUNDING).clamp(max=len(scores) - 1)
+    return ordered[rank].item(), enough
+
+
+def conformal_level(model: FittedModel, share: float) -> Level:
+    """Each stratum gets its own limit, so that a rare class is covered like a common one."""
+    if model.calibration is None or (held := model.calibration.scores) is None:
+        return Level(share)
+
+    def limit_of(rows: Tensor) -> tuple[float, bool]:
+        limit, enough = conformal_limit(held.surprise[rows], held.unit[rows], share)
+        if len(ahead := rows[held.ahead[rows]]):
+            limit = max(limit, conformal_limit(held.surprise[ahead], held.unit[ahead], share)[0])
+        return limit, enough
+
+    overall, assured = limit_of(torch.arange(len(held.surprise)))
+    limits = torch.full((model.likelihood.strata,), overall, dtype=torch.float64)
+    for stratum, rows in enumerate(held.stratum.argsort(stable=True).split(held.stratum.bincount().tolist())):
+        if len(rows):
+            own, enough = limit_of(rows)
+            limits[stratum] = own if enough else max(own, overall)
+    return Level(share, limits, assured)
+
+
+def level_warnings(model: FittedModel, shares: list[float]) -> list[str]:
+    """Why the intervals or sets at these levels may not hold, if they may not."""
+    if model.calibration is None:
+        return ["This run is uncalibrated: its uncertainty is the network's own, unchecked on held-out rows."]
+    if (held := model.calibration.scores) is None:
+        return ["This run has format 1: its levels are not corrected on held-out rows. Train it again for that."]
+    count, strata, warnings = len(held.unit.unique()), model.likelihood.strata, []
+    kind = "rows" if count == len(held.unit) else "groups or distinct rows"
+    by_stratum = torch.from_numpy(np.unique(held.unit.numpy() * strata + held.stratum.numpy()) % strata).bincount(
+        minlength=strata
+    )
+    for share in shares:
+        name, needed = Level(share).name, fewest_units(share)
+        if count < needed:
+            warnings.append(
+                f"Too few rows to promise {name}%: that takes {needed} held-out {kind}, and this run has {count}."
+            )
+        elif short := model.likelihood.name_strata(by_stratum < needed):
+            warnings.append(f"Too few rows to promise {name}% within these classes, as each takes {needed}: {short}.")
+    return warnings

@@ -1,0 +1,120 @@
+"""The one prediction path: stored input → optional noise → preprocessing → draws → predictive summary."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bnnrun.data.splits import Split
+from bnnrun.errors import RunFailed
+from bnnrun.evaluation.conformal import conformal_level
+from bnnrun.evaluation.drift import growth
+from bnnrun.evaluation.noise import Corruption
+from bnnrun.fitted import FittedModel
+from bnnrun.likelihoods.base import AS_DRAWN, USUAL_LEVEL, Correction, Level, Summary
+from bnnrun.ranks import ALONE, Ranks
+
+# A pass takes as many rows as hold this many input numbers: 128 CIFAR images, or eight times that on a GPU.
+NUMBERS_PER_PASS = 128 * 3 * 32 * 32
+MOST_ROWS_PER_PASS = 4096
+# A distribution needs all the draws of a row at once, so with many draws or classes a batch takes fewer rows.
+MOST_DRAWN_ROWS = 2**19
+MOST_DRAWN_NUMBERS = 2**24
+
+
+@dataclass(frozen=True)
+class Passes:
+    """How a prediction is carried out. Only `n`, the draws from each component, changes it."""
+
+    n: int | None = None
+    batch_size: int | None = None
+    ranks: Ranks = ALONE
+    on_progress: Callable[[int], object] = lambda rows: None
+
+    def rows(self, model: FittedModel) -> int:
+        usual = min(max(NUMBERS_PER_PASS // math.prod(model.schema.inputs.shape), 4), MOST_ROWS_PER_PASS)
+        return self.batch_size or usual * (1 if model.device.type == "cpu" else 8)
+
+
+USUAL = Passes()
+
+
+def summarize(model: FittedModel, split: Split, passes: Passes = USUAL, levels: Sequence[Level] = ()) -> Summary:
+    """The calibrated prediction for each example; its targets are not looked at."""
+    return _summaries(model, split, passes, None, [(True, levels)], scored=False)[0]
+
+
+def score(model: FittedModel, split: Split, passes: Passes = USUAL, corruption: Corruption | None = None) -> Summary:
+    """The prediction at the usual level, with each example's scores against its target."""
+    return _summaries(model, split, passes, corruption, [(True, [conformal_level(model, USUAL_LEVEL)])], scored=True)[0]
+
+
+def score_both_ways(model: FittedModel, split: Split, passes: Passes = USUAL) -> list[Summary]:
+    """With the calibration and then, if there is one, without it, from the same draws."""
+    ways = [(True, [conformal_level(model, USUAL_LEVEL)]), (False, [Level(USUAL_LEVEL)])]
+    return _summaries(model, split, passes, None, ways if model.calibration else ways[:1], scored=True)
+
+
+def all_draws(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:
+    """Copies × draws × examples × parameters. For small splits only."""
+    with model.evaluating():
+        parts = [_draws(model, x, passes) for x, _ in batches(model, split, passes)]
+    return torch.cat([part for own in passes.ranks.gather(parts) for part in own], dim=2)
+
+
+def batches(
+    model: FittedModel, split: Split, passes: Passes = USUAL, corruption: Corruption | None = None
+) -> Iterator[tuple[Tensor, Split]]:
+    """This rank's share of the split: the network's inputs, and the examples that they are."""
+    own = split.select(passes.ranks.share(len(split)))
+    drawn_rows = min(MOST_DRAWN_ROWS, MOST_DRAWN_NUMBERS // model.likelihood.outputs)
+    size = min(passes.rows(model), max(drawn_rows // model.draw_count(passes.n), 1))
+    for start in range(0, len(own), size):
+        index = slice(start, start + size)
+        stored = own.examples(index).to(model.device)
+        x = model.preprocess(stored) if corruption is None else corruption(stored, model.preprocess)
+        yield own.permuted(x, index), own.select(index)
+
+
+def concatenated(summaries: Sequence[Summary]) -> Summary:
+    return {key: torch.cat([summary[key] for summary in summaries]) for key in summaries[0]}
+
+
+def _correction(model: FittedModel, batch: Split) -> Correction:
+    if (calibration := model.calibration) is None:
+        return AS_DRAWN
+    return Correction(calibration.factor, growth(model, batch), calibration.evidence, calibration.slack)
+
+
+def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:
+    together, copies = max(passes.rows(model) // len(x), 1), []
+    for copy, indices in zip(model.copies, model.draw_indices(passes.n), strict=True):
+        outputs = torch.cat([copy.draws(x, indices[i : i + together]).cpu() for i in range(0, len(indices), together)])
+        if not outputs.isfinite().all():
+            raise RunFailed("the network's predictions are not finite: training has diverged.")
+        copies.append(copy.likelihood.link(outputs))
+    return torch.stack(copies)
+
+
+def _summaries(
+    model: FittedModel,
+    split: Split,
+    passes: Passes,
+    corruption: Corruption | None,
+    ways: Sequence[tuple[bool, Sequence[Level]]],
+    scored: bool,
+) -> list[Summary]:
+    """One summary for each way, which says whether to calibrate, and gives the levels."""
+    parts = []
+    with model.evaluating():
+        for x, batch in batches(model, split, passes, corruption):
+            draws, summaries = _draws(model, x, passes), []
+            for calibrated, levels in ways:
+                predictive = model.likelihood.predictive(draws, _correction(model, batch) if calibrated else AS_DRAWN)
+                summaries.append(predictive.summary(levels) | (predictive.scores(batch.y) if scored else {}))
+            parts.append(summaries)
+            passes.on_progress(len(x) * passes.ranks.count)
+    parts = [part for own in passes.ranks.gather(parts) for part in own]
+    return [concatenated(summaries) for summaries in zip(*parts, strict=True)]

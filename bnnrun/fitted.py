@@ -1,0 +1,166 @@
+"""What training gives, and everything else takes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bnnrun.config import Config
+from bnnrun.data.schema import Schema
+from bnnrun.devices import CPU, private_randomness, seed_device, stream_seed
+from bnnrun.errors import UsageError
+from bnnrun.likelihoods.base import Likelihood
+from bnnrun.methods.base import Method, Problem
+from bnnrun.options import parse
+
+# Each copy takes its draws from a stretch of indices of its own, so that no two share their noise.
+DRAWS_APART = 100_003
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """One entry for each held-out row, from the copy that did not learn it. Any level's limits follow from them."""
+
+    surprise: Tensor
+    stratum: Tensor
+    unit: Tensor
+    ahead: Tensor  # whether the row is later than all that its copy learned from
+
+
+@dataclass(frozen=True)
+class Drift:
+    """A row's variance grows by `rate` times its horizon; see evaluation/drift.py."""
+
+    rate: float
+    longest: float  # horizon of a held-out row
+    knots: list[Tensor]  # for each copy, times that it learned from
+
+
+@dataclass(frozen=True)
+class Calibration:
+    factor: float
+    evidence: int | None  # independent held-out rows; a run of format 1 kept neither this nor their scores
+    slack: float
+    scores: HeldOutScores | None
+    drift: Drift | None
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """For each copy and each view of an input, a cloud of its training examples; and for each distance, its limit."""
+
+    clouds: list[dict[str, dict[str, Tensor]]]
+    limits: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """The posterior is the copies, pooled: one for each fold. A model that is still training has no calibration."""
+
+    config: Config
+    schema: Schema
+    copies: tuple[Method[Any], ...]
+    device: torch.device
+    calibration: Calibration | None = None
+    familiarity: Familiarity | None = None
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.copies[0].likelihood
+
+    @cached_property
+    def preprocess(self) -> nn.Module:
+        return self.schema.inputs.preprocessor().to(self.device)
+
+    def only(self, copy: int) -> "FittedModel":
+        """One copy alone, for the rows that it held out."""
+        familiarity = self.familiarity and replace(self.familiarity, clouds=[self.familiarity.clouds[copy]])
+        if (calibration := self.calibration) and (drift := calibration.drift):
+            calibration = replace(calibration, drift=replace(drift, knots=[drift.knots[copy]]))
+        return replace(self, copies=(self.copies[copy],), calibration=calibration, familiarity=familiarity)
+
+    def draw_indices(self, n: int | None = None) -> list[range]:
+        """For each copy, `n` draws from each of its components; by default, `trainer.draws` or a few more in all."""
+        components = self.copies[0].components
+        n = n or math.ceil(self.config.trainer.draws / (components * len(self.copies)))
+        count = components * (n if self.copies[0].random_draws else 1)
+        starts = (copy * components * DRAWS_APART for copy in range(len(self.copies)))
+        return [range(start, start + count) for start in starts]
+
+    def draw_count(self, n: int | None = None) -> int:
+        return sum(map(len, self.draw_indices(n)))
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Leaves the copies' modes and the caller's random state as they were."""
+        modes = [copy.training for copy in self.copies]
+        for copy in self.copies:
+            copy.eval()
+        try:
+            with torch.no_grad(), private_randomness(self.device):
+                yield
+        finally:
+            for copy, mode in zip(self.copies, modes, strict=True):
+                copy.train(mode)
+
+    def to_values(self) -> dict[str, Any]:
+        """Tensors and plain values. With the config, they are the whole model."""
+        return {
+            "schema": self.schema.model_dump(),
+            "posterior": [{"train_size": copy.train_size, "state": copy.state_dict()} for copy in self.copies],
+            "calibration": self.calibration and asdict(self.calibration),
+            "familiarity": self.familiarity and vars(self.familiarity),
+        }
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any], config: Config, device: torch.device = CPU) -> "FittedModel":
+        schema = parse(Schema, values["schema"], "checkpoint.pt: schema")
+        copies = tuple(
+            new_copy(config, schema, copy["train_size"], device, state=copy["state"]) for copy in values["posterior"]
+        )
+        if calibration := values["calibration"]:
+            scores = calibration["scores"] and HeldOutScores(**calibration["scores"])
+            drift = calibration["drift"] and Drift(**calibration["drift"])
+            calibration = Calibration(**calibration | {"scores": scores, "drift": drift})
+        familiarity = values["familiarity"] and Familiarity(**values["familiarity"])
+        return cls(config, schema, copies, device, calibration, familiarity)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A user's own classes cannot be pickled, so the pickle carries their source."""
+        config = self.config
+        if (code := config.model.code()) is not None:
+            config = config.model_copy(update={"model": config.model.with_code(code)})
+        return FittedModel.from_values, (self.to_values(), config, self.device)
+
+
+def fold_seed(config: Config, fold: int) -> int:
+    return config.seed if fold == 0 else stream_seed(config.seed, "fold", fold)
+
+
+def new_copy(
+    config: Config,
+    schema: Schema,
+    train_size: int,
+    device: torch.device,
+    fold: int = 0,
+    state: dict[str, Tensor] | None = None,
+) -> Method[Any]:
+    """The method for one fold: at its start, or in a stored `state`."""
+    likelihood = config.likelihood.settled(schema.target, config.method.usual_noise).build(schema.target)
+    problem = Problem(lambda: config.model.build_for(schema.inputs, likelihood.outputs), likelihood, train_size)
+    with private_randomness(CPU):
+        seed_device(CPU, stream_seed(fold_seed(config, fold), "init"))
+        method = config.method.build(problem).to(device)
+    if state is not None:
+        try:
+            method.load_state_dict(state)
+        except (RuntimeError, TypeError):
+            raise UsageError(
+                "checkpoint.pt does not fit the network in config.json. Was one of them replaced?"
+            ) from None
+    return method

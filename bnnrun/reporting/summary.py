@@ -1,0 +1,78 @@
+"""A run's result in the terminal: briefly after training, and in full for `bnnrun test`."""
+
+import math
+import textwrap
+from typing import Any
+
+from bnnrun.reporting.text import table
+
+MOST_CLASS_LINES = 10
+WIDTH = 100
+STAND_INS = {
+    "out-of-fold": "There are no test rows, so these figures are out-of-fold.",
+    "validation": "There are no test rows, so these figures are those of the validation rows.",
+}
+CHOSE_TOO = "The same rows chose the epochs and set the calibration, so the coverage here is no independent check."
+
+
+def closing_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
+    errors, baseline = result.get("standard_error", {}), result.get("baseline", {})
+    rows = []
+    for name, title in headline.items():
+        if (value := result["test"].get(name)) is not None:
+            digits = _decimals(value, errors.get(name))
+            own = _fixed(value, digits) + (f" ± {_fixed(errors[name], digits)}" if _is_known(errors.get(name)) else "")
+            rows.append([title, own, _fixed(baseline[name], digits) if _is_known(baseline.get(name)) else None])
+    rows += [[key.replace("_", " "), f"{value:.3f}", None] for key, value in _continual(result).items()]
+    scored_on = result.get("scored_on", "test")
+    groups = f" of {result['groups']:,} groups" if "groups" in result else ""
+    parts = [table([f"{result['test']['n']:,} {scored_on} examples{groups}", "model", "baseline"], rows)]
+    if 0 < len(result.get("classes", ())) <= MOST_CLASS_LINES:
+        parts.append(_class_table(result, ["count", "recall", "precision"]))
+    if notes := caveats(result):
+        parts.append(
+            "\n".join(textwrap.fill(note, WIDTH, initial_indent="! ", subsequent_indent="  ") for note in notes)
+        )
+    return "\n\n".join(parts)
+
+
+def caveats(result: dict[str, Any]) -> list[str]:
+    stand_in = STAND_INS.get(result.get("scored_on", "test"))
+    return [*([f"{stand_in} {CHOSE_TOO}"] if stand_in else []), *result.get("warnings", [])]
+
+
+def full_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
+    titles = {"test": result["scored_on"], "standard_error": "±", "baseline": "baseline"}
+    titles |= {"test_uncalibrated": "uncalibrated", "val": "validation"}
+    present = [key for key in titles if key in result]
+    rows = [[metric, *(result[key].get(metric) for key in present)] for metric in result["test"]]
+    parts = [table([f"{result['draws']} draw{'s' * (result['draws'] != 1)}", *(titles[key] for key in present)], rows)]
+    if "classes" in result:
+        parts.append(_class_table(result, list(next(iter(result["classes"].values())))))
+    return "\n\n".join([*parts, closing_summary(result | {"classes": {}}, headline)])
+
+
+def _class_table(result: dict[str, Any], columns: list[str]) -> str:
+    def cell(value: Any) -> Any:
+        return f"{value:.3f}" if isinstance(value, float) else value
+
+    rows = [[name[:40], *(cell(own[column]) for column in columns)] for name, own in result["classes"].items()]
+    return table(["class", *columns], rows)
+
+
+def _continual(result: dict[str, Any]) -> dict[str, float]:
+    return {key: value for key, value in result.get("continual", {}).items() if key != "accuracy"}
+
+
+def _is_known(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def _decimals(value: float, error: float | None) -> int:
+    """Two digits of the standard error, and no more than four of the value."""
+    by_value = 3 - math.floor(math.log10(abs(value))) if _is_known(value) and value else 3
+    return max(min(by_value, 1 - math.floor(math.log10(error))) if error and _is_known(error) else by_value, 0)
+
+
+def _fixed(value: float, decimals: int) -> str:
+    return f"{value:,.{decimals}f}" if decimals <= 8 and abs(value) < 1e15 else f"{value:.3g}"

@@ -1,0 +1,58 @@
+"""Reading the files of an earlier format as those of the present one. Nothing on disk is changed."""
+
+from typing import Any
+
+FORMAT = 2
+# Format 1 split at random, whatever tied the rows together. Its test rows must stay the same.
+SPLIT_AT_RANDOM = {
+    "table": {"repeats": "none", "val_path": None, "group": ["none"], "time": "none"},
+    "images": {"repeats": "none", "val_path": None},
+    "arrays": {"repeats": "none"},
+}
+
+
+def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format"] == FORMAT:
+        return stored
+    added = {
+        "dataset": SPLIT_AT_RANDOM.get(stored["dataset"]["kind"], {}),
+        "likelihood": {"name": "auto"},
+        "trainer": {"folds": 1, "patience": None},
+        "method": {"paired": None}
+        if stored["method"].get("estimator") == "local" and "paired" in stored["method"]
+        else {},
+    }
+    return stored | {section: stored[section] | keys for section, keys in added.items()} | {"format": FORMAT}
+
+
+def migrate_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format"] == FORMAT:
+        return stored
+    progress, factor, finished = dict(stored["progress"]), stored["calibration"], stored["familiarity"] is not None
+    best_score, epoch, state = (progress.pop(f"best_{key}") for key in ("score", "epoch", "state"))
+    selection = {"best_score": best_score, "kept_epoch": epoch, "kept_state": state}
+    if finished:
+        progress |= {"fold": 1, "fold_start": progress["step"], "kept_epochs": [epoch]}
+    return {
+        "schema": stored["schema"],
+        "posterior": [{"train_size": stored["train_size"], "state": stored["method"]}],
+        "calibration": factor and {"factor": factor, "evidence": None, "slack": 1.0, "scores": None, "drift": None},
+        "familiarity": _familiarity(stored["familiarity"], stored["schema"]["inputs"]["kind"]) if finished else None,
+        "progress": progress,
+        "training": None
+        if finished
+        else {key: stored[key] for key in ("method", "optimizer")} | {"selection": selection},
+    }
+
+
+def _familiarity(old: dict[str, Any], kind: str) -> dict[str, Any]:
+    """One threshold served all distances, each divided by its cloud's `edge`."""
+    views = dict(zip(["row"] if kind == "rows" else ["pixels", "features"], old["clouds"], strict=False))
+    one, threshold = old["clouds"][0]["edge"].new_ones(()), max(old["threshold"], 1e-12)
+    limits = {view: cloud["edge"].item() * threshold for view, cloud in views.items()}
+    return {
+        "clouds": [
+            {view: cloud | {"used": one > 0, "clip": one / 0, "heavy": one < 0} for view, cloud in views.items()}
+        ],
+        "limits": limits | ({"range": threshold, "tail": threshold} if kind == "rows" else {}),
+    }

@@ -1,0 +1,26 @@
+"""Where training keeps its checkpoints."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bnnrun.training.progress import Progress
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: dict[str, Any]  # a FittedModel's values: the finished copies, or the first while it trains
+    progress: Progress
+    training: dict[str, Any] | None = None  # the `method`, `optimizer` and `selection` of a fold that is under way
+
+
+class Store:
+    """Keeps them nowhere. runs/store.py keeps them in a folder."""
+
+    board: Path | None = None  # for TensorBoard's events
+
+    def load(self) -> Checkpoint | None:
+        return None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        pass
