@@ -82,6 +82,22 @@ def test_the_months_to_come_are_covered_and_are_not_unfamiliar(capsys):
     assert "The target drifts" in capsys.readouterr().out
     assert load(run).predict(future)["unfamiliar"].mean() < 0.12
     assert load(run).predict(future.assign(day="1990-01-01"))["unfamiliar"].all()
+    assert load(run).predict(future.assign(year=2040))["unfamiliar_reason"].str.endswith("year").all()
+
+
+def test_shops_that_share_a_drift_report_the_error_of_a_forecast():
+    frame, week = signal(1300, 0), np.arange(1300) // 20
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(7 * week, "D")
+    frame = frame.assign(shop_id=np.arange(1300) % 20, day=day.date, y=frame["y"] + 3 * (week >= 45))
+    run, future = run_on(frame[:1000]), frame[1000:]
+    assert rmse(run, future) < 1.5 * result_of(run)["test"]["rmse"]
+    assert bnnrun("test") == bnnrun("ood", "--limit", 20) == 0
+    assert result_of(run / "table")["test"] == result_of(run)["test"]
+
+
+def test_one_test_group_gives_no_standard_error_and_says_so():
+    result = result_of(run_on(signal(300, 0).assign(site_id=np.arange(300) % 6)))
+    assert result["standard_error"]["rmse"] is None and "rest on one group" in result["warnings"][0]
 
 
 def test_copies_do_not_make_random_labels_look_learned(capsys):

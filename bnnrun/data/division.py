@@ -4,7 +4,7 @@ Rows are gathered in blocks that stay together, the blocks are put in order, and
 RandomState's stream is frozen, so a run finds the same split under any later numpy.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,8 +29,13 @@ class Division:
     def divide(self, parts: dict[str, Split]) -> Splits:
         """Take from the part `train` the splits that were not given."""
         pool, val, test = parts["train"], parts.get("val"), parts.get("test")
+        is_panel = False
         if test is None and self.test_fraction > 0:
-            pool, test = hold_out(pool, self.test_fraction, self.seed)
+            rest, test = hold_out(pool, self.test_fraction, self.seed)
+            if is_panel := val is None and self.val_fraction != 0 and _overlap_in_time(rest, test):
+                by_time = hold_out(replace(pool, grouped=False), self.test_fraction, self.seed)
+                rest, test = (replace(split, grouped=True) for split in by_time)
+            pool = rest
         count = self._fold_count(pool, val, test)
         if count > 1:
             pool = self._capped(pool)
@@ -45,6 +50,8 @@ class Division:
             _require_training_rows(len(fold.train), pool)
         if test is None and folds[0].held is None:
             raise UsageError("with no test rows and no validation rows, nothing can be measured. Keep one of them.")
+        if test is not None and is_panel:
+            test = _with_judges(test, folds)
         return Splits(pool, folds, None if test is None else self._capped(test))
 
     def _capped(self, split: Split) -> Split:
@@ -82,6 +89,24 @@ def cross_fit(split: Split, count: int, seed: int) -> tuple[Fold, ...]:
         if earlier.sum() > len(train) / 2:
             folds[-1] = Fold(train.select(earlier), held)
     return tuple(folds)
+
+
+def _overlap_in_time(rest: Split, test: Split) -> bool:
+    """Whether even the latest groups are no later than the others, as with shops that all report every week."""
+    if not rest.grouped or rest.time is None or test.time is None:
+        return False
+    return bool(np.median(test.time.numpy()) <= np.quantile(rest.time.numpy(), 0.9))
+
+
+def _with_judges(test: Split, folds: tuple[Fold, ...]) -> Split:
+    """The test rows are later rows of the training groups, so each goes to a copy that never saw its group."""
+    judge = torch.where(torch.isin(test.units, folds[0].train.units), -1, test.units % len(folds))
+    for index, held in enumerate(fold.held for fold in folds):
+        assert held is not None
+        judge[torch.isin(test.units, held.units)] = index
+    if (judge < 0).all():
+        raise UsageError("no test row is both later and of a held-out group. Leave dataset.val_fraction out.")
+    return replace(test, judge=judge).select(judge >= 0)
 
 
 def _ordered_blocks(split: Split, seed: int) -> np.ndarray:

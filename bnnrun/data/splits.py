@@ -13,7 +13,7 @@ from torch import Tensor
 from bnnrun.data.schema import Schema
 from bnnrun.errors import UsageError
 
-PER_ROW = ("rows", "y", "unit", "time", "stage")
+PER_ROW = ("rows", "y", "unit", "time", "judge", "stage")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Split:
     unit: Tensor | None = None  # rows of one unit are not independent: one group's, or copies of each other
     grouped: bool = False  # whether units are groups, and not only copies
     time: Tensor | None = None
+    judge: Tensor | None = None  # of test rows whose groups were trained on: the copy that never saw each
     stage: Tensor | None = None  # in a stream, the task that each row belongs to
     shuffles: Tensor | None = None  # for each stage, the order in which the network gets the input's numbers
 
@@ -115,6 +116,7 @@ class Data(Splits):
     schema: Schema
     fingerprint: str  # of the data before it was split, so that it does not depend on dataset.seed
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # why the figures may flatter
     settled: dict[str, Any] = field(default_factory=dict)  # what the dataset's `auto` options came to
     stages: int = 1
 

@@ -41,8 +41,9 @@ def shares_of_distance(points: Tensor, cloud: Cloud) -> Tensor:
 
 
 def beyond_range(points: Tensor, cloud: Cloud) -> Tensor:
-    """How far each coordinate lies outside the cloud's `low` and `high`."""
-    return torch.maximum(points - cloud["high"], cloud["low"] - points).clamp(min=0)
+    """How far each coordinate lies outside the cloud's `low` and `high`, which rises at `pace` with time."""
+    late = (points[:, int(cloud["time_input"]), None] - cloud["latest"]).clamp(min=0)
+    return torch.maximum(points - cloud["high"] - late * cloud["pace"], cloud["low"] - points).clamp(min=0)
 
 
 def _centred(points: Tensor, cloud: Cloud) -> Tensor:

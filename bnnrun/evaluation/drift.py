@@ -16,6 +16,7 @@ from bnnrun.fitted import FittedModel
 MOST_KNOTS = 512
 SPELLS_A_FOLD = 4
 FEWEST_IN_SPELL = 8
+CLEAR_DRIFT = 2  # standard errors
 NOTABLE_GROWTH = 0.5  # of the variance, over one fold
 
 
@@ -46,15 +47,19 @@ def drift_rate(errors: Tensor, held: Split, horizon: Tensor, ahead: Tensor, fold
     shared = torch.stack([errors[rows].mean().square() for rows in spells]) - within / sizes
     reach = torch.stack([horizon[rows].mean() for rows in spells])
     is_ahead = torch.stack([ahead[rows].double().mean() > 0.5 for rows in spells])
-    rates = torch.stack([shared[chosen].sum() / reach[chosen].sum() for chosen in (reach >= 0, is_ahead)])
-    return (rates / within.mean()).nan_to_num(0, 0, 0).amax().clamp(min=0).item()
+    rates = [0.0]
+    for chosen in (reach >= 0, is_ahead):
+        by_chance = (2 * (within / sizes)[chosen].square().sum()).sqrt()
+        if shared[chosen].sum() > CLEAR_DRIFT * by_chance and reach[chosen].sum() > 0:
+            rates.append((shared[chosen].sum() / reach[chosen].sum() / within.mean()).item())
+    return max(rates)
 
 
 def drift_warnings(model: FittedModel) -> list[str]:
     if not model.calibration or not (drift := model.calibration.drift) or drift.rate * drift.longest < NOTABLE_GROWTH:
         return []
     return [
-        "The target drifts: errors grow with the time since the last training row, and the intervals widen with it. "
+        "The target drifts: errors grow with the time since the last training row. "
         "Train again as new rows come; dataset.test_fraction=0 learns from the latest ones too."
     ]
 
@@ -70,11 +75,18 @@ def growth(model: FittedModel, split: Split) -> Tensor | float:
     return (1 + drift.rate * horizon * (horizon / drift.longest).clamp(min=1)).sqrt()
 
 
+def time_feature(model: FittedModel) -> int | None:
+    """None where the time is no input."""
+    inputs, name = model.schema.inputs, getattr(model.config.dataset, "time", None)
+    if isinstance(inputs, RowInputs) and any(own.name == name and not own.categories for own in inputs.columns):
+        return inputs.feature_names.index(str(name))
+    return None
+
+
 def _times(model: FittedModel, split: Split) -> Tensor:
     """From the inputs alone, so that `test` and `predict` agree."""
-    inputs, name = model.schema.inputs, getattr(model.config.dataset, "time", None)
+    inputs = model.schema.inputs
     assert isinstance(inputs, RowInputs)
-    if not any(column.name == name and column.kind in ("date", "number") for column in inputs.columns):
+    if (feature := time_feature(model)) is None:
         return torch.full((len(split),), math.nan, dtype=torch.float64)
-    feature = inputs.feature_names.index(str(name))
     return split.examples()[:, feature].double() * inputs.std[feature] + inputs.mean[feature]

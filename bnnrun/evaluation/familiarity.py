@@ -18,6 +18,7 @@ from bnnrun.data.schema import RowInputs
 from bnnrun.data.splits import Data, Fold, Split, joined
 from bnnrun.evaluation.clouds import Cloud, beyond_range, fit_cloud, mahalanobis, shares_of_distance
 from bnnrun.evaluation.conformal import conformal_limit
+from bnnrun.evaluation.drift import time_feature
 from bnnrun.evaluation.prediction import USUAL, Passes, batches, concatenated
 from bnnrun.fitted import Familiarity, FittedModel
 from bnnrun.methods.base import Method
@@ -50,7 +51,7 @@ def fit_familiarity(model: FittedModel, data: Data) -> Familiarity:
         single = model.only(index)
         points = concatenated([_views(single, x)[0] for x, _ in batches(single, train.sample(most))])
         if isinstance(inputs, RowInputs):
-            clouds.append({"row": _fit_rows(inputs, points["row"], clocks)})
+            clouds.append({"row": _fit_rows(inputs, points["row"], clocks, time_feature(model))})
         else:
             clouds.append({view: fit_cloud(values, torch.tensor(True)) for view, values in points.items()})
         held.append(own.sample(most))
@@ -156,15 +157,24 @@ def _features(method: Method[Any], x: Tensor) -> dict[str, Tensor]:
     return {view: values.flatten(1).cpu().double() for view, values in last.items()}
 
 
-def _fit_rows(inputs: RowInputs, points: Tensor, clocks: Tensor) -> Cloud:
+def _fit_rows(inputs: RowInputs, points: Tensor, clocks: Tensor, time: int | None) -> Cloud:
     mean, spread = points.mean(0), points.std(0, correction=0)
     numbers = torch.arange(points.shape[1]) < inputs.categories.count(0)
     # Where only held-out rows vary, the like of it in new rows is a column that was left out as constant.
     ignored = numbers & (spread < 1e-6) & (mean.abs() > 1e-6)
     reach = torch.where(numbers, WIDEST_RANGE * spread, math.inf)
+    low, high = torch.maximum(points.amin(0), mean - reach), torch.minimum(points.amax(0), mean + reach)
+    # A clock may take one more step, and then run on at twice its pace for as long as the row is late.
+    step = points.sort(0).values.diff(dim=0, prepend=low[None]).amax(0)
+    time_input = 0 if time is None else inputs.input_features.index(time)
+    pace = 2 * clocks * (high - low) / (high - low)[time_input].clamp(min=1e-6)
+    unbounded = ignored | (clocks & (time is None))
     return fit_cloud(points, ~(clocks | ignored), WIDEST_RANGE) | {
-        "low": torch.maximum(points.amin(0), mean - reach).masked_fill(ignored, -math.inf),
-        "high": torch.minimum(points.amax(0), mean + reach).masked_fill(clocks | ignored, math.inf),
+        "low": low.masked_fill(ignored, -math.inf),
+        "high": (high + clocks * step).masked_fill(unbounded, math.inf),
+        "time_input": torch.tensor(time_input),
+        "latest": high[time_input],
+        "pace": pace,
         "heavy": (points - mean).pow(4).mean(0) >= HEAVY_KURTOSIS * spread.pow(4),
     }
 

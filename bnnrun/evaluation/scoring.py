@@ -1,5 +1,6 @@
 """The figures that `train` and `test` both report, each beside the trivial baseline and its standard error."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bnnrun.data.splits import Data, Split, joined
+from bnnrun.errors import UsageError
 from bnnrun.evaluation.conformal import level_warnings
 from bnnrun.evaluation.drift import drift_warnings
 from bnnrun.evaluation.giveaways import giveaway_warnings, giveaways
@@ -38,12 +40,14 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
     most = min(limit or MOST_VALIDATION_NUMBERS, MOST_VALIDATION_NUMBERS // likelihood.outputs)
     held = [split.sample(max(most // len(data.held), 1)) for split in data.held[: len(model.copies)]]
     if data.test is None:
-        by_fold = [score_both_ways(model.only(index), split, passes) for index, split in enumerate(held)]
-        test, summaries = joined(held), [concatenated(way) for way in zip(*by_fold, strict=True)]
+        test, summaries = _by_copy(model, held, passes)
         scored_on, of_held = "out-of-fold" if len(data.folds) > 1 else "validation", summaries[:1]
     else:
         test, scored_on = data.test.sample(limit), "test"
-        summaries = score_both_ways(model, test, passes)
+        if test.judge is None:
+            summaries = score_both_ways(model, test, passes)
+        else:
+            test, summaries = _by_copy(model, judged_parts(model, test), passes)
         of_held = [score(model.only(index), split, passes) for index, split in enumerate(held)]
     figures: dict[str, Any] = {
         "draws": model.draw_count(passes.n),
@@ -70,7 +74,8 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
     figures["giveaways"] = giveaways(model, data.train)
     figures["warnings"] = [
         *_baseline_warnings(lead, test, likelihood.baseline_name),
-        *likelihood.warnings(figures),
+        *likelihood.warnings(figures, data.train.y),
+        *data.warnings,
         *giveaway_warnings(model, figures["giveaways"]),
         *drift_warnings(model),
         *level_warnings(model, [USUAL_LEVEL]),
@@ -78,14 +83,28 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
     return Scored(figures, test, summaries[0])
 
 
+def judged_parts(model: FittedModel, test: Split) -> list[Split]:
+    """For each copy, the test rows of the groups that it never saw."""
+    assert test.judge is not None
+    parts = [test.select(test.judge == index) for index in range(len(model.copies))]
+    if not any(parts):
+        raise UsageError("every finished copy has seen the groups of these test rows. Let the run finish.")
+    return parts
+
+
+def _by_copy(model: FittedModel, parts: list[Split], passes: Passes) -> tuple[Split, list[Summary]]:
+    scored = [score_both_ways(model.only(index), part, passes) for index, part in enumerate(parts) if part]
+    return joined(parts), [concatenated(way) for way in zip(*scored, strict=True)]
+
+
 def metrics(model: FittedModel, summary: Summary, split: Split) -> Metrics:
     return model.likelihood.metrics(summary, split.y) | {f"{kind}_mean": summary[kind].mean().item() for kind in KINDS}
 
 
 def standard_error(values: Tensor, split: Split, is_share: bool = False) -> float:
-    """Of the mean. It counts units, or stretches of time, since their rows err together. NaN if there is just one."""
+    """Of the mean. It counts units, or stretches of time, since their rows err together. One alone gives none."""
     clusters = [split.units.unique(return_inverse=True)[1]]
-    if split.time is not None and not split.grouped:
+    if split.time is not None:
         clusters.append(split.time.argsort(stable=True).argsort() * min(TIME_STRETCHES, len(split)) // len(split))
     errors = []
     for cluster in clusters:
@@ -101,7 +120,9 @@ def _baseline(model: FittedModel, train: Split, test: Split) -> Summary:
 
 
 def _baseline_warnings(lead: Tensor, test: Split, baseline: str) -> list[str]:
-    if lead.mean() > CLEAR_LEAD * standard_error(lead, test):
+    if lead.mean() > CLEAR_LEAD * (error := standard_error(lead, test)):
         return []
+    if lead.mean() > 0 and not math.isfinite(error):
+        return ["These figures rest on one group or row, so they have no standard error and may be far off."]
     doubt = ", as far as these rows can show" if lead.mean() > 0 else ""
     return [f"This model is no better than the baseline, which always predicts {baseline}{doubt}."]

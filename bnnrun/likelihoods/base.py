@@ -130,7 +130,7 @@ class Likelihood(nn.Module, ABC):
         """Further entries of result.json."""
         return {}
 
-    def warnings(self, figures: dict[str, Any]) -> list[str]:
+    def warnings(self, figures: dict[str, Any], train_y: Tensor) -> list[str]:
         """What the headline figures hide, in plain words."""
         return []
 

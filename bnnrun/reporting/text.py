@@ -1,5 +1,6 @@
 """Figures and tables as text."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ def spreadsheet_text(text: str) -> str:
 
 
 def number(value: Any) -> str:
-    if value is None:
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return "-"
     if not isinstance(value, float):
         return str(value)

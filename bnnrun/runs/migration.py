@@ -49,10 +49,9 @@ def _familiarity(old: dict[str, Any], kind: str) -> dict[str, Any]:
     """One threshold served all distances, each divided by its cloud's `edge`."""
     views = dict(zip(["row"] if kind == "rows" else ["pixels", "features"], old["clouds"], strict=False))
     one, threshold = old["clouds"][0]["edge"].new_ones(()), max(old["threshold"], 1e-12)
+    plain = {"used": one > 0, "clip": one / 0, "heavy": one < 0, "time_input": 0 * one, "latest": one, "pace": 0 * one}
     limits = {view: cloud["edge"].item() * threshold for view, cloud in views.items()}
     return {
-        "clouds": [
-            {view: cloud | {"used": one > 0, "clip": one / 0, "heavy": one < 0} for view, cloud in views.items()}
-        ],
+        "clouds": [{view: cloud | plain for view, cloud in views.items()}],
         "limits": limits | ({"range": threshold, "tail": threshold} if kind == "rows" else {}),
     }

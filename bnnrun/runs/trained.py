@@ -9,6 +9,7 @@ from bnnrun.config import Config, parse_config
 from bnnrun.data.splits import Data, Split
 from bnnrun.devices import choose_device
 from bnnrun.errors import UsageError
+from bnnrun.evaluation.scoring import judged_parts
 from bnnrun.fitted import FittedModel
 from bnnrun.runs.folder import MODEL_FILE, RunFolder
 from bnnrun.runs.store import load_checkpoint
@@ -32,11 +33,12 @@ class TrainedRun:
     def with_unseen_rows(self, limit: int | None) -> tuple[FittedModel, Split]:
         """A model, and labelled rows that it has not learned."""
         data = self.load_data()
-        if data.test is not None:
+        if data.test is not None and data.test.judge is None:
             return self.model, data.test.sample(limit)
-        log.warning("This run has no test rows: using one copy, and the rows that it held out.")
-        last = len(self.model.copies) - 1
-        return self.model.only(last), data.held[last].sample(limit)
+        log.warning("No row is new to all of this run's copies: using one copy, and rows that are new to it.")
+        parts = data.held[: len(self.model.copies)] if data.test is None else judged_parts(self.model, data.test)
+        copy = max(range(len(parts)), key=lambda index: len(parts[index]))
+        return self.model.only(copy), parts[copy].sample(limit)
 
 
 def open_run(folder: RunFolder, device: str = "auto", trust_code: bool = False) -> TrainedRun:

@@ -44,7 +44,9 @@ def train_and_predict(folder: Path, settings: list[str], new: Path) -> tuple[dic
         if done.returncode:
             sys.exit(done.stderr)
     texts = dict.fromkeys(["unfamiliar_reason", *(f"set{level}" for level in LEVELS)], str)
-    return json.loads((folder / "run/result.json").read_bytes()), pd.read_csv(folder / "out.csv", converters=texts)
+    return json.loads((folder / "run/result.json").read_bytes()), pd.read_csv(
+        folder / "out.csv", dtype=texts, keep_default_na=False
+    )
 
 
 def measure(train: pd.DataFrame, fresh: pd.DataFrame, target: str, *settings: str, far: bool = False) -> Row:

@@ -50,7 +50,10 @@ def test_every_row_is_held_out_once_and_no_group_is_cut(sizes, seed, classes, da
     everything = Split(unit, torch.arange(len(unit)), y, unit=unit, grouped=True, time=time)
     splits = Division(0.1, None, None, 10**6, None, seed).divide({"train": everything})
     assert sorted(torch.cat([part.rows for part in (*splits.held, splits.test)]).tolist()) == list(range(len(unit)))
-    assert all(map(len, splits.held)) and is_kept_apart(splits, unit)
+    assert all(map(len, splits.held))
+    for index, (train, held) in enumerate(splits.folds):
+        judged = splits.test if splits.test.judge is None else splits.test.select(splits.test.judge == index)
+        assert not torch.isin(torch.cat([held.unit, judged.unit]), train.unit).any()
 
 
 @pytest.mark.parametrize("name", ["id", "patient_id", "subject#", "CustomerNo", "userID", "PATIENTID", "Patient"])
@@ -108,17 +111,64 @@ def test_time_can_be_a_number_or_be_switched_off():
     assert load(frame, "dataset.time=none").test.rows.min() < 100
 
 
-def test_with_groups_that_span_all_dates_one_copy_still_forecasts():
-    frame = rows(600, store_id=np.arange(600) % 20, day=days(600, 20))
+@pytest.mark.parametrize("extra", [[], ["dataset.val_fraction=0.2"]])
+def test_where_groups_span_all_dates_a_test_row_is_later_and_of_a_group_new_to_its_copy(extra):
+    data = load(rows(600, store_id=np.arange(600) % 20, day=days(600, 20)), *extra)
+    assert data.test.time.min() > data.train.time.max() and len(data.test) == (24 if extra else 120)
+    for index, (train, held) in enumerate(data.folds):
+        assert not torch.isin(torch.cat([held.unit, data.test.unit[data.test.judge == index]]), train.unit).any()
+    assert extra or (held.time > train.time.max()).float().mean() > 0.15
+
+
+def test_groups_that_follow_each_other_in_time_stay_whole():
+    frame = rows(patient_id=np.arange(300) // 7 + 50, seen=days(300))
     data = load(frame)
-    train, held = data.folds[-1]
-    assert is_kept_apart(data, frame["store_id"]) and (held.time > train.time.max()).float().mean() > 0.15
+    assert is_kept_apart(data, frame["patient_id"]) and data.test.time.min() > data.train.time.max()
+
+
+def test_a_patient_comes_before_a_counter_or_a_session():
+    patient = np.arange(300) // 20
+    frame = rows(
+        trial_no=np.arange(300) % 20, item_id=np.arange(300) % 30, session_id=np.arange(300) // 5, ptid=patient
+    )
+    data = load(frame)
+    assert is_kept_apart(data, patient) and "Not taken as a group, though it repeats too: item_id" in data.notes
+    assert [column.name for column in data.schema.inputs.columns] == ["x", "trial_no", "item_id"]
+
+
+def test_answers_that_coincide_do_not_chain_the_patients_together():
+    random = np.random.default_rng(0)
+    answers = (random.normal(3, 1, (1600, 1)) + random.normal(0, 0.4, (1600, 10))).round().clip(1, 5).astype(int)
+    frame = pd.DataFrame(answers).add_prefix("q").assign(patient_id=np.arange(1600) // 8, y=answers[:, 0] > 3)
+    assert len(load(frame).train.unit.unique()) == 160
+
+
+@pytest.mark.parametrize(
+    ("columns", "time"),
+    [
+        ({"date": np.arange(300) % 28 + 1}, "none"),
+        ({"date": np.arange(300) % 12 * 10**6 + 1_012_020 + np.arange(300) % 3}, "none"),
+        ({"date": np.arange(300) % 28 + 20210101}, "date"),
+        ({"month": [f"{2020 + index % 2}-{index % 12 + 1:02}" for index in range(300)]}, "month"),
+        ({"season": [f"20{index % 9 + 10}-{index % 9 + 11}" for index in range(300)]}, "none"),
+        ({"sale_date": days(300), "expiry_date": days(300) + pd.Timedelta(days=400)}, "sale_date"),
+        ({"loaded": days(300)[np.arange(300).clip(max=8)]}, "none"),
+    ],
+)
+def test_what_is_taken_for_the_time(columns, time):
+    assert load(rows(**columns)).settled["time"] == time
+
+
+def test_an_oversampled_class_stays_with_its_originals():
+    frame = rows(108, a=np.arange(108) * 0.7, b=np.arange(108) * 0.3).assign(y=["common"] * 100 + ["rare"] * 8)
+    frame = pd.concat([frame[:100], *[frame[100:]] * 12])
+    assert is_kept_apart(load(frame), frame["x"])
 
 
 def test_copies_stay_together_though_their_row_numbers_differ():
     frame = pd.concat([rows(60).assign(original=np.arange(60))] * 4).sample(frac=1, random_state=0)
     original = frame.pop("original")
-    frame["key"] = [f"k{index}" for index in range(240)]
+    frame["key"] = ["", "", *(f"k{index}" for index in range(238))]
     assert is_kept_apart(load(frame), original)
     assert not is_kept_apart(load(frame, "dataset.repeats=none"), original)
     np.savez("a.npz", x_train=frame[["x"]], y_train=frame["y"])
@@ -155,8 +205,9 @@ def test_folds_give_way_to_one_split_for_large_data_and_on_request(monkeypatch):
 def test_a_test_file_that_shares_groups_or_lies_in_the_past_is_pointed_out():
     frame = rows(patient_id=np.arange(300) % 30, seen=days(300))
     frame[:10].to_csv("test.csv", index=False)
-    notes = "\n".join(load(frame, "dataset.test_path=test.csv").notes)
+    notes = "\n".join(load(frame, "dataset.test_path=test.csv").warnings)
     assert "test.csv shares 10 values of patient_id" in notes and "test.csv is not later" in notes
+    assert "10 of the 10 test examples repeat a training one" in notes
 
 
 @pytest.mark.parametrize(
@@ -166,6 +217,7 @@ def test_a_test_file_that_shares_groups_or_lies_in_the_past_is_pointed_out():
         ("dataset.group=y", "cannot also be"),
         ("dataset.group=site", "dataset.group=none"),
         ("dataset.time=site", "dates or numbers"),
+        ("dataset.val_fraction=0.3 trainer.folds=3", "Keep one"),
         ("dataset.val_path=table.csv trainer.folds=3", "unused"),
         ("dataset.test_fraction=0 dataset.val_fraction=0", "nothing can be measured"),
     ],

@@ -1,6 +1,5 @@
 """A user's own .npz file of images or feature rows."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 import torch
 
 from bnnrun.data.arrays import Arrays, as_examples, checked_block, pixel_range
-from bnnrun.data.dependence import with_repeats
+from bnnrun.data.dependence import stored_columns, with_repeats
 from bnnrun.data.fitting import fit_images, fit_rows
 from bnnrun.data.schema import Inputs, RowInputs, Target
 from bnnrun.data.sources.base import (
@@ -43,7 +42,7 @@ class Options(ImageDatasetOptions, OwnDataOptions):
                 matched = match_target(_as_table(other_y, f"y_{part}"), 0, target, notation)
                 parts[part] = _split(other_x, matched, target, part)
         if self.repeats == "auto":
-            parts = {name: with_repeats(split, _columns(split), notes) for name, split in parts.items()}
+            parts = {name: with_repeats(split, stored_columns(split), notes) for name, split in parts.items()}
 
         def encode(splits: Splits, inputs: Inputs | None) -> Encoded:
             inputs = inputs or self._fit_inputs(splits.train)
@@ -78,10 +77,3 @@ def _split(x: np.ndarray, y: np.ndarray, target: Target, part: str) -> Split:
     if np.isnan(y).any():
         raise UsageError(f"y_{part}[{int(np.isnan(y).argmax())}] is missing.")
     return Split.whole(torch.from_numpy(x), as_tensor(y, target), part)
-
-
-def _columns(split: Split) -> Iterator[np.ndarray]:
-    """What makes two examples the same."""
-    x = split.source.numpy()
-    yield from x.T if x.ndim == 2 else [np.array([hash(image.tobytes()) for image in x])]
-    yield from split.y.numpy().T

@@ -11,11 +11,13 @@ import platformdirs
 from pydantic import Field
 from torch import Tensor
 
+from bnnrun.data.dependence import leak_warnings
 from bnnrun.data.division import Division
 from bnnrun.data.fitting import fit_images
 from bnnrun.data.schema import Inputs, Schema, Target
 from bnnrun.data.splits import Data, Split, Splits
 from bnnrun.data.streams import as_stream
+from bnnrun.errors import UsageError
 from bnnrun.likelihoods.targets import fit_target
 from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 
@@ -35,6 +37,7 @@ class Examples:
     encode: Callable[[Splits, Inputs | None], Encoded]
     notes: list[str] = field(default_factory=list)
     settled: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     most_cross_fitted: int = MOST_CROSS_FITTED_ROWS
 
 
@@ -61,6 +64,7 @@ class DatasetOptions(Section):
             schema=schema,
             fingerprint=examples.fingerprint,
             notes=tuple(examples.notes),
+            warnings=tuple(examples.warnings),
             settled=examples.settled,
         )
         return data if self.stream is None else as_stream(data, self.stream, self.tasks, self.seed)
@@ -98,6 +102,12 @@ class OwnDataOptions(DatasetOptions):
     @property
     def tested(self) -> float:
         return self.test_fraction
+
+    def load(self, folds: int | None = 1, schema: Schema | None = None) -> Data:
+        if self.val_fraction and folds not in (None, 1):
+            raise UsageError(f"dataset.val_fraction asks for one split, and trainer.folds={folds} for folds. Keep one.")
+        data = super().load(folds, schema)
+        return replace(data, warnings=(*data.warnings, *leak_warnings(data)))
 
 
 class ImageDatasetOptions(DatasetOptions):

@@ -68,7 +68,9 @@ class Options(ImageDatasetOptions, OwnDataOptions):
             inputs = inputs or fit_images(replace(splits.train, source=pixels), self.mean, self.std)
             return inputs, dict.fromkeys(parts, pixels)
 
-        return Examples(parts, Target(classes=classes), content, encode, notes, {}, MOST_CROSS_FITTED_IMAGES)
+        return Examples(
+            parts, Target(classes=classes), content, encode, notes, most_cross_fitted=MOST_CROSS_FITTED_IMAGES
+        )
 
     def _shape(self, files: list[Path]) -> tuple[int, int, int]:
         heights, widths, colours = zip(*map(size_and_colour, files), strict=True)

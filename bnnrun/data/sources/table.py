@@ -1,5 +1,6 @@
 """A user's own table: CSV, TSV, xlsx or Parquet."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -71,18 +72,18 @@ class Options(OwnDataOptions):
                 raise UsageError(f"no row of {files[part].table.source} has a value in the target column.")
             # The features come later, once the training rows have said how to read them.
             parts[part] = Split(torch.empty(0), torch.from_numpy(rows), as_tensor(y[rows], target), part)
-        groups, time = self._structure(main, parts["train"].rows.numpy())
+        groups, time = self._structure(main, parts["train"].rows.numpy(), notes)
         parts = {part: self._tied(split, files[part], groups, time, notes) for part, split in parts.items()}
-        notes += _describe_structure(parts, files, groups, time)
+        warnings = list(_overlap_warnings(parts, files, groups))
         content = files_fingerprint(file_digest(Path(path)) for path in paths.values() if path)
         settled = {"group": groups or ["none"], "time": time or "none"}
-        return Examples(parts, target, content, partial(self._encode, files, groups, notes), notes, settled)
+        return Examples(parts, target, content, partial(self._encode, files, groups, notes), notes, settled, warnings)
 
     def _read(self, path: str, usual: dict[str, str]) -> File:
         table = joined(list(read_blocks(Path(path), [self.target], self.encoding, "dataset.")))
         return File(table, Notation("dataset.", self.decimal, self.date_order, self.missing, usual))
 
-    def _structure(self, file: File, rows: np.ndarray) -> tuple[list[str], str | None]:
+    def _structure(self, file: File, rows: np.ndarray, notes: list[str]) -> tuple[list[str], str | None]:
         """The names of the group columns, and of the time column."""
         table, target = file.table, file.table.require(self.target)
         inputs = {target, *map(table.require, self.categorical)}
@@ -92,12 +93,28 @@ class Options(OwnDataOptions):
             time = None if self.time == "none" else table.require(self.time)
         if self.group == ["auto"]:
             inputs |= {*map(table.require, self.numeric), *([] if time is None else [time])}
-            groups = structure.find_groups(table, rows, inputs, file.notation)
+            groups, crossing = structure.find_groups(table, rows, inputs, file.notation)
         else:
-            groups = [] if self.group == ["none"] else list(map(table.require, self.group))
+            groups, crossing = [] if self.group == ["none"] else list(map(table.require, self.group)), []
         if target in (*groups, time):
             raise UsageError(f"the target {self.target!r} cannot also be dataset.group or dataset.time.")
-        return [table.header[index].strip() for index in groups], None if time is None else table.header[time].strip()
+        names = [name.strip() for name in table.header]
+        if groups:
+            count = structure.group_numbers(table, groups, rows, file.notation).max() + 1
+            notes.append(
+                f"Groups: {some(names[index] for index in groups)} ({count:,}). Held-out rows are of groups that were "
+                "not learned (dataset.group=none or =COLUMN overrules this)"
+            )
+        else:
+            notes.append("Groups: none (dataset.group=COLUMN keeps a patient's or customer's rows together)")
+        if crossing:
+            notes.append(f"Not taken as a group, though it repeats too: {some(names[index] for index in crossing)}")
+        if time is None:
+            notes.append("Time: none (dataset.time=COLUMN tests on the latest rows)")
+        else:
+            tested = ", and the latest rows are tested on" if self.test_fraction and not self.test_path else ""
+            notes.append(f"Time: {names[time]}. Splits follow it{tested} (dataset.time=none or =COLUMN overrules this)")
+        return [names[index] for index in groups], None if time is None else names[time]
 
     def _tied(self, split: Split, file: File, groups: list[str], time: str | None, notes: list[str]) -> Split:
         """With each row's unit and time. A validation or test file need not have the group column."""
@@ -155,26 +172,9 @@ class Options(OwnDataOptions):
         return columns
 
 
-def _describe_structure(
-    parts: dict[str, Split], files: dict[str, File], groups: list[str], time: str | None
-) -> list[str]:
-    notes, train = [], parts["train"]
-    if groups:
-        notes.append(
-            f"Groups: {some(groups)} ({len(train.units.unique()):,}). Each stays on one side of every split, so the "
-            "figures are for new groups (dataset.group=none or =COLUMN overrules this)"
-        )
-    if time:
-        later = "the latest groups are tested on" if groups else "the latest rows are tested on"
-        notes.append(
-            f"Time: {time}. Folds are stretches of time, and {later} (dataset.time=none or =COLUMN overrules this)"
-        )
-    if not groups or not time:
-        absent = [
-            f"no {kind} (dataset.{kind}=COLUMN)" for kind, name in (("group", groups), ("time", time)) if not name
-        ]
-        notes.append(f"Rows are split with {' and '.join(absent)}")
-    main = files["train"]
+def _overlap_warnings(parts: dict[str, Split], files: dict[str, File], groups: list[str]) -> Iterator[str]:
+    """Of the user's own validation and test files."""
+    main, learned = files["train"], parts["train"].time
     for part, file in files.items():
         if part == "train":
             continue
@@ -182,10 +182,9 @@ def _describe_structure(
             if (index := file.table.find(name)) is not None:
                 known = structure.group_names(main.table, main.table.require(name), main.notation)
                 if shared := known & structure.group_names(file.table, index, file.notation):
-                    notes.append(
+                    yield (
                         f"{file.table.source} shares {len(shared):,} values of {name} with the training file: "
-                        "its figures will not hold for new groups"
+                        "its figures will not hold for new groups."
                     )
-        if (own := parts[part].time) is not None and train.time is not None and own.median() < train.time.max():
-            notes.append(f"{file.table.source} is not later than the training file: its figures are no forecast's")
-    return notes
+        if (own := parts[part].time) is not None and learned is not None and own.median() < learned.max():
+            yield f"{file.table.source} is not later than the training file: its figures will not hold for a forecast."

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bnnrun.data.limits import MOST_CATEGORIES
 from bnnrun.data.schema import Column
-from bnnrun.data.tables.notation import Notation, looks_like_date, looks_like_number
+from bnnrun.data.tables.notation import YEAR_AND_MONTH, Notation, looks_like_date, looks_like_number
 from bnnrun.data.tables.table import Table, distinct, fold
 from bnnrun.errors import UsageError, some
 
@@ -37,6 +37,8 @@ def spelling_of(cells: pa.ChunkedArray, notation: Notation) -> str:
         is_code = pc.any(pc.match_substring_regex(values, r"^0\d+$")).as_py()
         has_fractions = pc.any(pc.match_substring_regex(values, r"\d[.,]\d")).as_py()
         return "text" if is_code and not has_fractions else "number"
+    if all(map(YEAR_AND_MONTH.fullmatch, texts)):  # all, since seasons are written 2011-12 and 2012-13
+        return "date"
     return "date" if prevails(np.array([looks_like_date(text) for text in texts])) else "text"
 
 

@@ -36,6 +36,7 @@ OTHER_DATE = re.compile(
     rf"|{MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}){TIME}",
     re.IGNORECASE,
 )
+YEAR_AND_MONTH = re.compile(r"(19|20)\d\d-(0[1-9]|1[0-2])")
 
 
 def looks_like_number(cells: pa.ChunkedArray) -> np.ndarray:
@@ -88,10 +89,8 @@ class Notation:
             century = "" if len(year) == 4 else "20" if year < "69" else "19"
             return f"{century}{year}-{month:0>2}-{day:0>2}{time}"
 
-        spelled = pd.Series(
-            [year_first(m) if m else t if looks_like_date(t) else None for t, m in zip(texts, parts, strict=True)],
-            dtype=object,
-        )
+        dates = [text if looks_like_date(text) or YEAR_AND_MONTH.fullmatch(text) else None for text in texts]
+        spelled = pd.Series([year_first(m) if m else date for date, m in zip(dates, parts, strict=True)], dtype=object)
         days = _days_since_1970(spelled, "ISO8601")
         # Only month names and clock times are left to the lenient parser, which would swap an impossible month.
         rest = days.isna() & spelled.notna() & ~spelled.str.match(r"\d{4}[./-](1[3-9]|[2-9]\d)", na=False)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -10,48 +9,62 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bnnrun.data.dependence import linked
-from bnnrun.data.tables.columns import category_keys, spelling_of
-from bnnrun.data.tables.notation import Notation
+from bnnrun.data.tables.columns import IDENTIFIER, category_keys, spelling_of
+from bnnrun.data.tables.notation import Notation, looks_like_number
 from bnnrun.data.tables.table import Table, distinct
 from bnnrun.errors import UsageError
 
-ENTITY = (
-    "(patient|subject|subj|participant|respondent|person|individual|customer|cust|client|user|member|account|employee"
-    "|student|household|donor|animal|speaker|player|driver|device|machine|engine|serial|unit|session|order|invoice"
-    "|case|batch|lot|store|shop|site|policy|loan)"
+PERSON = "(patient|subject|participant|respondent|person|customer|client|user|student|employee|speaker|donor)"
+OWNER = (
+    f"({PERSON}|pat|pt|subj|usubj|cust|individual|member|account|household|animal|player|driver|device|machine|engine)"
 )
-# Matched against a name's words. "Reynolds number" and "zip code" are inputs, so such endings need an entity.
-IDENTIFIES = re.compile(
-    rf"(.+ )?(id|uid|uuid|guid|identifier)|id .+|.+ (no|nr|#)|{ENTITY} ?(id|no|nr|num|number|code|key|name|ref)"
-    "|patient|subject|participant|respondent|customer|client|user|speaker|mrn|pid"
-)
-NUMERIC_DATE = re.compile(r"(.+ )?(date|datetime|timestamp|time stamp)|unix time")
-NOT_WHEN_RECORDED = re.compile(r"birth|\bborn\b|\bdob\b|\bbuilt\b|\bfounded\b")
+THING = "(serial|unit|session|order|invoice|case|batch|lot|store|shop|site|policy|loan)"
+ENDING = " ?(id|no|nr|num|number|code|key|name|email|ref|#)"
+COUNTER = "(day|week|month|year|period|visit|trial|round|step|cycle|floor)"
+# Matched against a name's words, the likeliest group first. "Reynolds number" and "zip code" are inputs.
+IDENTIFIERS = [
+    re.compile(rf"(.+ )?{OWNER}{ENDING}|id {OWNER}|{PERSON}|mrn|pid|eid"),
+    re.compile(rf"(.+ )?(id|uid|uuid|guid|identifier)|id .+|{THING}{ENDING}"),
+    re.compile(rf"(?!{COUNTER} ).+ (no|nr|#)"),
+]
+NUMERIC_DATE = re.compile(r"(.+ )?(date|datetime)")
+TIMESTAMP = re.compile(r"(.+ )?(timestamp|time stamp)|unix time")
+# A spreadsheet's serial days, YYYYMM, YYYYMMDD, and seconds or less since 1970.
+DATE_NUMBERS = ((20_000, 80_000), (190_001, 210_012), (19_000_101, 21_001_231), (1e8, 1e19))
+OF_A_LIFE = re.compile(r"birth|\b(born|dob|built|founded)\b")
+PLANNED = re.compile(r"expir|\b(due|deadline|maturity|until|renewal|next|end)\b")
 FEWEST_GROUPS = 5  # with fewer values, an identifier is a category
 FEWEST_JOINED_GROUPS = 20
-FEWEST_TIMES = 6  # a test set and five folds
+FEWEST_TIMES = 4
+MOST_AT_ONE_TIME = 0.5
+NEARLY_ALL = 0.9
 MOST_UNDATED = 0.2
 KIND_ROWS = 500
 FRACTION = r"^[^a-zA-Z]*\d[.,]\d*[1-9]\d*(e[+-]?\d+)?$"
 
 
-def find_groups(table: Table, rows: np.ndarray, passed_over: Collection[int], notation: Notation) -> list[int]:
-    """The identifiers whose values repeat. The finest comes first; others join it while enough groups remain."""
-    found = {}
+def find_groups(
+    table: Table, rows: np.ndarray, passed_over: Collection[int], notation: Notation
+) -> tuple[list[int], list[int]]:
+    """Of the identifiers whose values repeat, those that make the groups and those that cut across them.
+
+    The likeliest comes first, and others join it while enough groups remain.
+    """
+    found, ranks = {}, {}
     for index, name in enumerate(table.header):
-        if index not in passed_over and IDENTIFIES.fullmatch(_words(name)) and not _has_fractions(table.cells(index)):
+        rank = next((rank for rank, names in enumerate(IDENTIFIERS) if names.fullmatch(_words(name))), None)
+        if index not in passed_over and rank is not None and not _has_fractions(table.cells(index)):
             codes, named = _group_codes(table, index, rows, notation)
             if named >= FEWEST_GROUPS and codes.max() + 1 < len(rows):
-                found[index] = codes
+                found[index], ranks[index] = codes, (rank, -named)
     chosen: list[int] = []
     groups = np.arange(len(rows))
-    for index in sorted(found, key=lambda index: -found[index].max()):
-        wider = linked(groups, found[index])
+    for index in sorted(found, key=ranks.__getitem__):
+        wider, count = linked(groups, found[index]), groups.max() + 1
         # An identifier with the odd repeat must not shut out the one that really gathers the rows.
-        fewest = FEWEST_GROUPS if len(np.unique(groups)) > len(rows) / 1.5 else FEWEST_JOINED_GROUPS
-        if len(np.unique(wider)) >= fewest:
+        if wider.max() + 1 >= (FEWEST_GROUPS if count > len(rows) / 1.5 else min(FEWEST_JOINED_GROUPS, count)):
             chosen, groups = [*chosen, index], wider
-    return chosen
+    return chosen, [index for index in found if index not in chosen]
 
 
 def group_numbers(table: Table, indices: list[int], rows: np.ndarray, notation: Notation) -> np.ndarray:
@@ -70,15 +83,24 @@ def find_time(table: Table, rows: np.ndarray, passed_over: Collection[int], nota
     """Of several dates the latest is taken: a sale comes after the customer joined, and is when the row was made."""
     typical = {}
     for index, name in enumerate(table.header):
-        if index in passed_over or NOT_WHEN_RECORDED.search(_words(name)):
+        words = _words(name)
+        if index in passed_over or OF_A_LIFE.search(words):
             continue
         is_date = _spelling(table, index, notation) == "date"
-        if is_date or NUMERIC_DATE.fullmatch(_words(name)):
-            with suppress(UsageError):  # if the column is an input, reading it as one will say what is wrong
-                values = _read_times(table, index, notation)[rows]
-                known = values[~np.isnan(values)]
-                if len(known) >= (1 - MOST_UNDATED) * len(values) and len(np.unique(known)) >= FEWEST_TIMES:
-                    typical[index] = (is_date, np.median(known))
+        if not (is_date or TIMESTAMP.fullmatch(words) or NUMERIC_DATE.fullmatch(words)):
+            continue
+        try:
+            values = _read_times(table, index, notation)[rows]
+        except UsageError:  # if the column is an input, reading it as one will say what is wrong
+            continue
+        known, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if len(known) < FEWEST_TIMES or counts.sum() < (1 - MOST_UNDATED) * len(rows):
+            continue
+        in_order = (
+            is_date or TIMESTAMP.fullmatch(words) or any(a <= known[0] and known[-1] <= b for a, b in DATE_NUMBERS)
+        )
+        if in_order and counts.max() <= MOST_AT_ONE_TIME * len(rows):
+            typical[index] = (not PLANNED.search(words), is_date, np.nanmedian(values))
     return max(typical, key=typical.__getitem__, default=None)
 
 
@@ -97,7 +119,11 @@ def compared_columns(
     for index in indices:
         cells = table.cells(index).take(rows)
         values = cells.unique()
-        if index in always or len(values) < len(rows) or _has_fractions(cells):
+        may_be_key = len(values) > NEARLY_ALL * len(rows) and not _has_fractions(cells)
+        is_plain_number = looks_like_number(cells[:KIND_ROWS]).all() and not IDENTIFIER.fullmatch(
+            table.header[index].strip()
+        )
+        if index in always or not may_be_key or (is_plain_number and len(values) < len(rows)):
             yield pc.index_in(cells, values).to_numpy()
 
 
