@@ -131,6 +131,17 @@ def test_a_rare_class_is_covered_by_its_sets_and_its_neglect_is_said(capsys):
     assert summary["auroc_test_se_mean"] == pytest.approx(result["standard_error"]["auroc"])
 
 
+def test_separate_classes_stop_early_claim_no_more_than_their_rows_show_and_are_in_their_sets():
+    def apart(count, seed):
+        frame = signal(count, seed)
+        return frame.assign(x0=frame["x0"] + 6 * np.sign(frame["x0"]), y=np.where(frame["x0"] > 0, "a", "b"))
+
+    run, fresh = run_on(apart(120, 0), "trainer.max_steps=null", "trainer.folds=2", "method.lr=0.01"), apart(300, 1)
+    out = load(run).predict(fresh, level=0.8)
+    assert pd.read_csv(run / "history.csv")["epoch"].max() < 300
+    assert 0.98 < out["confidence"].max() <= 97 / 98 + 1e-9 and (out["set80"] == fresh["y"]).mean() > 0.97
+
+
 @pytest.mark.parametrize("classes", [False, True])
 def test_a_column_that_gives_the_target_away_is_named_and_no_other(classes, capsys):
     frame = signal(300, 0)

@@ -28,6 +28,7 @@ from bnnrun.likelihoods.base import (
 from bnnrun.likelihoods.targets import require_classes
 
 NUMBERS_AT_ONCE = 2**21
+NEARLY_CERTAIN = 0.995
 # A class is reported as missed if under this share of its examples is found, and it has this many.
 LOW_RECALL = 0.25
 FEWEST_MISSED = 3
@@ -196,10 +197,11 @@ class MeanSoftmax(Predictive):
         }
 
     def _set(self, level: Level) -> Tensor:
-        members = torch.zeros_like(self.log_probs, dtype=torch.bool)
+        # Where classes separate, the limits lie among scores that differ by rounding alone.
+        members = self.mean >= NEARLY_CERTAIN * (1 - self.least * (self.log_probs.shape[1] - 1))
         if not level.assured:  # the likeliest classes, until they hold that share
             probs, order = self.mean.sort(descending=True, stable=True)
-            members.scatter_(1, order, probs.cumsum(1) - probs < level.share)
+            members = members.scatter(1, order, probs.cumsum(1) - probs < level.share)
         return members if level.limits is None else members | (-self.log_probs <= level.limits)
 
     def _log_softmaxes(self) -> Iterator[Tensor]:

@@ -57,7 +57,7 @@ def _learning_curves(path: Path, history: pd.DataFrame, kept_epochs: list[int | 
             axis.set(xlabel="epoch", ylabel=axis_label(name))
             axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             if axis is axes[0]:
-                axis.legend(artists.values(), artists.keys())
+                axis.legend(artists.values(), artists.keys(), frameon=True, framealpha=0.8, edgecolor="none")
 
 
 def _continual(path: Path, accuracy: list[list[float]]) -> None:

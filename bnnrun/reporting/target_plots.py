@@ -20,7 +20,7 @@ def _predictions(path: Path, scored: Scored, target: str) -> None:
         axis.plot(truth, mean, ".", label="prediction")
         axis.axline((truth[0], truth[0]), slope=1, linestyle="--", color="grey")
         axis.set(xlabel=f"true {target}", ylabel=f"predicted {target}")
-        axis.legend()
+        axis.legend(loc="upper left")
 
 
 def _reliability(path: Path, scored: Scored, target: str) -> None:
@@ -66,7 +66,7 @@ def _ranking(path: Path, scored: Scored, target: str) -> None:
     code = list(figures["classes"]).index(name)
     is_member, scores = scored.split.y[:, 0].numpy() == code, scored.summary["log_probs"][:, code].numpy()
     precision, recall, _ = precision_recall_curve(is_member, scores)
-    found = f"share of {name[:20]} found"
+    found = f"share of class {name[:20]} found"
     with panels(path, 2) as (roc, curve):
         roc.plot(*roc_curve(is_member, scores)[:2], label=f"AUROC {figures['test']['auroc']:.3f}")
         roc.plot([0, 1], [0, 1], "--", color="grey", label="baseline")

@@ -10,6 +10,7 @@ class Selection:
     """Of the fold in training: the epoch that it would keep, and when it stopped improving."""
 
     best_score: float | None = None
+    improved_to: float | None = None  # the score at the last gain that was worth the name
     improved_at: int = 0  # this and the next two count epochs from 1
     kept_epoch: int | None = None
     stalled_at: int | None = None

@@ -6,6 +6,7 @@ from torch import nn
 
 from bnnrun.training.progress import Selection
 
+SMALLEST_GAIN = 0.002  # nats; where classes separate, the loss creeps towards 0 for ever
 WIND_DOWN = 0.25  # of the epochs so far
 DECAY_STARTS = 0.5  # of a run, in the methods' schedules
 
@@ -14,8 +15,9 @@ def judge(
     selection: Selection, method: nn.Module, epoch: int, score: float, examples: int, patience: int | None
 ) -> None:
     """Keeps the latest epoch within about a standard error of the best. The very best is partly the luckiest."""
-    if selection.best_score is None or score < selection.best_score:
-        selection.best_score, selection.improved_at = score, epoch
+    selection.best_score = score if selection.best_score is None else min(score, selection.best_score)
+    if selection.improved_to is None or score < selection.improved_to - SMALLEST_GAIN:
+        selection.improved_to, selection.improved_at = score, epoch
     if score <= selection.best_score + 0.5 / math.sqrt(examples):
         selection.kept_epoch = epoch
         selection.kept_state = {key: value.clone() for key, value in method.state_dict().items()}
