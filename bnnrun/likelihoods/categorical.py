@@ -147,9 +147,11 @@ class Categorical(Likelihood):
     def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
         probs, names = summary["log_probs"].exp().numpy(), np.array(self.classes, object)
         columns = {"prediction": names[probs.argmax(1)], "confidence": probs.max(1)}
+        # A cell such as -1|1 would need a leading quote to stay text in a spreadsheet, and 1|-1 does not.
+        order = np.argsort([name[:1] in "=+-@" for name in self.classes], kind="stable")
         for level in levels:
-            sets, which = np.unique(summary[f"set{level.name}"].numpy(), axis=0, return_inverse=True)
-            columns[f"set{level.name}"] = np.array(["|".join(names[members]) for members in sets], object)[
+            sets, which = np.unique(summary[f"set{level.name}"].numpy()[:, order], axis=0, return_inverse=True)
+            columns[f"set{level.name}"] = np.array(["|".join(names[order][members]) for members in sets], object)[
                 which.ravel()
             ]
         columns |= {f"p_{name}": probs[:, code] for code, name in enumerate(self.classes)}

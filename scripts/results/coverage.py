@@ -70,7 +70,11 @@ def measure(train: pd.DataFrame, fresh: pd.DataFrame, target: str, *settings: st
             f"{level}%": ((out[f"lower{level}"] <= truth) & (truth <= out[f"upper{level}"])).mean() for level in LEVELS
         }
         real = np.sqrt(np.mean((out["prediction"] - truth) ** 2))
-        return row | {"reported RMSE": result["test"]["rmse"], "real RMSE": real}
+        return row | {
+            "reported RMSE": result["test"]["rmse"],
+            "real RMSE": real,
+            "95% width": (out["upper95"] - out["lower95"]).mean(),
+        }
     for level in LEVELS:
         covered = pd.Series(
             [str(own) in names.split("|") for own, names in zip(truth, out[f"set{level}"], strict=True)]
@@ -117,6 +121,10 @@ class Checks:
         frame = pd.read_csv(self.data / "suite/bike.csv")
         is_new = pd.to_datetime(frame["dteday"]) >= "2012-07-01"
         yield "bike, from July 2012", partial(measure, frame[~is_new], frame[is_new], "cnt")
+        yield (
+            "the same, every row learned",
+            partial(measure, frame[~is_new], frame[is_new], "cnt", "dataset.test_fraction=0"),
+        )
 
     def unfamiliar(self) -> Iterator[Job]:
         for rows in (120, 2000):

@@ -13,6 +13,7 @@ METRICS = ("accuracy", "rmse", "nll", "coverage95")
 def figures_of(folder: Path) -> dict[str, Any]:
     result, config = (json.loads((folder / f"{name}.json").read_bytes()) for name in ("result", "config"))
     row = {"data": Path(config["dataset"].get("path", result["dataset"])).stem, "method": result["method"]}
+    row["folds"] = result["folds"]
     row |= {name: result["test"].get(name) for name in METRICS} | {"seconds": result["train_seconds"]}
     if "epistemic_std_outside" in result:
         row["outside/inside"] = result["epistemic_std_outside"] / result["epistemic_std_inside"]
@@ -28,7 +29,7 @@ def main() -> None:
     parser.add_argument("--median", action="store_true", help="instead of mean ± standard error")
     options = parser.parse_args()
     runs = pd.DataFrame(figures_of(path.parent) for path in options.folder.glob("*/result.json"))
-    groups = runs.dropna(axis=1, how="all").groupby(["data", "method"])
+    groups = runs.dropna(axis=1, how="all").groupby(["data", "folds", "method"])
     table = (groups.median() if options.median else groups.mean()).map("{:.3f}".format)
     if not options.median:
         table += groups.sem().map(" ± {:.3f}".format)

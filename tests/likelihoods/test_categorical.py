@@ -68,6 +68,12 @@ def test_an_uncalibrated_set_takes_the_likeliest_classes_until_they_hold_the_lev
     assert [columns[name][0] for name in ("set50", "set80", "set95")] == ["c", "a|c", "a|b|c"]
 
 
+def test_a_set_does_not_start_like_a_formula():
+    likelihood, levels = categorical.Categorical(Target(classes=["-1", "1"])), [Level(0.95)]
+    summary = likelihood.predictive(torch.zeros(1, 1, 1, 2)).summary(levels)
+    assert likelihood.columns(summary, levels)["set95"].tolist() == ["1|-1"]
+
+
 def test_perfect_and_certain_predictions():
     y = torch.tensor([0, 1, 1])
     _, ours = summarize(1e4 * torch.eye(2)[y][None], y)
