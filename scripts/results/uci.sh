@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# UCI regression on the standard splits: the first five with the defaults; then with one validation split, 20 for iBNN
-# and five for the other methods.
+# UCI regression with the defaults, on the first five standard splits. Further arguments may name other methods or seeds.
 # DATA holds NAME.csv, whose last column is the target, and NAME.test-rows.json, a list of row numbers a split.
 source "$(dirname "$0")/common.sh"
 data="${1:?usage: uci.sh DATA}"
@@ -9,9 +8,6 @@ for name in concrete energy yacht power; do
     # Each job fills in its own seed, and so takes that split's files.
     split="$OUT/splits/\${seed}/$name"
     files=(dataset=table "dataset.path=$split.csv" "dataset.test_path=$split-test.csv" "dataset.target=$target")
-    single=(trainer.folds=1 trainer.patience=null dataset.repeats=none)
     sweep method=ibnn,bgd "seed=range(5)" "${files[@]}" "${@:2}"
-    sweep method=ibnn "seed=range(20)" "${files[@]}" "${single[@]}" "${@:2}"
-    sweep method=bgd,sgd,dropout,ensemble,vi "seed=range(5)" "${files[@]}" "${single[@]}" "${@:2}"
 done
 python "$(dirname "$0")/tabulate.py" "$OUT"
