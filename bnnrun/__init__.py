@@ -11,7 +11,8 @@ _HOMES = {
     "UsageError": "errors",
     "BGD": "nn.bgd",
     "MeanField": "nn.mean_field",
-    **dict.fromkeys(["StoLinear", "StoConv2d", "to_implicit", "implicit_kl", "parameter_groups"], "nn.implicit"),
+    **dict.fromkeys(["StoLinear", "StoConv1d", "StoConv2d", "StoConv3d"], "nn.implicit_layers"),
+    **dict.fromkeys(["to_implicit", "implicit_kl", "parameter_groups"], "nn.implicit"),
 }
 __all__ = list(_HOMES)
 

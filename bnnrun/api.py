@@ -17,6 +17,7 @@ from bnnrun.evaluation.conformal import level_warnings
 from bnnrun.evaluation.prediction import Passes
 from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import USUAL_LEVEL
+from bnnrun.likelihoods.targets import typed_classes
 from bnnrun.runs.folder import find_run
 from bnnrun.runs.trained import open_run
 
@@ -26,13 +27,16 @@ log = logging.getLogger(__name__)
 class Model:
     def __init__(self, fitted: FittedModel) -> None:
         self.fitted = fitted
-        self.classes = fitted.schema.target.classes
+        self.classes = typed_classes(fitted.schema.target)
         self._warned_of: set[float] = set()
 
-    def predict(self, x: Any, n: int | None = None, level: float | Sequence[float] = USUAL_LEVEL) -> pd.DataFrame:
+    def predict(
+        self, x: Any, n: int | None = None, level: float | Sequence[float] = USUAL_LEVEL, **reading: str
+    ) -> pd.DataFrame:
         """One row for each input of `x`: a DataFrame, an array or tensor in the data's own units, or a path.
 
         `n` is the number of draws from each mixture component, and `level` that of the intervals or sets.
+        `reading` takes `sheet`, `encoding`, `decimal` and `date_order`, as the command does.
         """
         if n is not None and n < 1:
             raise UsageError(f"n={n}: take one draw or more.")
@@ -45,9 +49,10 @@ class Model:
             x = Path(x).expanduser()
         elif not isinstance(x, pd.DataFrame):
             x = x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
-        reader = Reader(self.fitted.schema.inputs, self.fitted.config.dataset)
+        reader = Reader(self.fitted.schema.inputs, self.fitted.config.dataset, "", **reading)
         blocks = list(predict_blocks(self.fitted, reader.blocks(x), Passes(n), shares))
         frame = pd.concat([predictions for _, predictions in blocks], ignore_index=True)
+        frame = self.fitted.likelihood.in_python(frame)
         if isinstance(x, pd.DataFrame):
             frame.index = x.index
         elif isinstance(x, Path) and blocks[0][0].header == ["file"]:

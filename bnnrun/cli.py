@@ -1,13 +1,15 @@
 """Arguments in, exit status out. torch is imported only once a command needs it."""
 
 import argparse
+import errno
 import importlib
-import os
 import sys
 from typing import NoReturn
 
 from bnnrun import __version__
+from bnnrun.console import discard, show_messages
 from bnnrun.errors import RunFailed, UsageError
+from bnnrun.training.signals import sigterm_interrupts
 
 EXAMPLES = """examples:
   bnnrun train                             BGD on y = x³: offline, a few seconds
@@ -76,6 +78,7 @@ def build_parser() -> Parser:
     predict.add_argument(
         "--level", type=float, nargs="+", action="extend", metavar="SHARE", help="of intervals or sets (default: 0.95)"
     )
+    predict.add_argument("--sheet", help="of a workbook (default: the visible one that has the run's columns)")
     predict.add_argument("--encoding", help="of a text table (default: as in training)")
     predict.add_argument("--decimal", choices=["point", "comma"], help="where a table leaves it open")
     predict.add_argument("--date-order", choices=["dmy", "mdy"], help="where a table leaves it open")
@@ -89,14 +92,23 @@ def build_parser() -> Parser:
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     try:
-        return _dispatch(arguments)
+        with sigterm_interrupts():
+            status = _dispatch(arguments)
+        sys.stdout.flush()
+        return status
     except (UsageError, RunFailed) as error:
         print(f"bnnrun: {'error' if isinstance(error, UsageError) else 'failed'}: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as in `bnnrun predict ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as in `bnnrun predict ... | head`; every other command prints once its work is done
+        discard(sys.stdout)
+        return int(arguments[:1] == ["predict"])
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        print(f"bnnrun: failed: the output could not be written: {error.strerror}.", file=sys.stderr)
+        discard(sys.stdout)
         return 1
 
 
@@ -110,8 +122,6 @@ def _dispatch(arguments: list[str]) -> int:
     if options.command is None:
         parser.print_help()
         return 0
-    from bnnrun.console import show_messages
-
     show_messages()
     importlib.import_module(f"bnnrun.commands.{options.command}").run(options)
     return 0

@@ -7,15 +7,33 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
 log = logging.getLogger("bnnrun")
 
 
+class _Messages:
+    """Standard error. The work goes on when nobody reads it any more, as under `2>&1 | head`."""
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:
+            discard(sys.stderr)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+_MESSAGES: Any = _Messages()
+
+
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(record.getMessage(), file=sys.stderr)
+        tqdm.write(record.getMessage(), file=_MESSAGES)
 
 
 class _LogFile(logging.FileHandler):
@@ -24,6 +42,11 @@ class _LogFile(logging.FileHandler):
 
 
 _CONSOLE = _AboveBars(logging.INFO)
+
+
+def discard(stream: TextIO) -> None:
+    """Send all that is still written to it nowhere, or Python would fail on it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def under_torchrun() -> bool:
@@ -63,6 +86,7 @@ def progress_bar(
     """In a cluster's log file the bar is written twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
+        file=_MESSAGES,
         desc=label,
         total=total,
         unit=unit,

@@ -20,10 +20,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {some(known, 20)}."
 
 
-def some(names: Iterable[object], most: int = 5) -> str:
+def some(names: Iterable[object], most: int = 5, between: str = ", ") -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    return between.join(listed[:most]) + rest
 
 
 def first_line(error: BaseException) -> str:

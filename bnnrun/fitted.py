@@ -16,6 +16,7 @@ from bnnrun.devices import CPU, private_randomness, seed_device, stream_seed
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import Likelihood
 from bnnrun.methods.base import Method, Problem
+from bnnrun.nn.footprint import counting_numbers
 from bnnrun.options import parse
 
 # Each copy takes its draws from a stretch of indices of its own, so that no two share their noise.
@@ -76,6 +77,15 @@ class FittedModel:
     @cached_property
     def preprocess(self) -> nn.Module:
         return self.schema.inputs.preprocessor().to(self.device)
+
+    @property
+    def widest_layer(self) -> int:
+        """The most numbers that a layer takes or gives for one example."""
+        if (copy := self.copies[0]).widest_layer is None:
+            with self.evaluating(), counting_numbers(copy) as counts:
+                copy.draws(torch.zeros(1, *self.schema.inputs.shape, device=self.device), range(1))
+            copy.widest_layer = max(counts, default=1)
+        return copy.widest_layer
 
     def only(self, copy: int) -> "FittedModel":
         """One copy alone, for the rows that it held out."""

@@ -177,3 +177,15 @@ def test_a_few_images_do_not_make_all_others_unfamiliar():
     model = load(train("dataset=arrays", "dataset.path=a.npz", *QUICK))
     assert model.predict(x[150:])["unfamiliar"].mean() < 0.12
     assert model.predict(16 - x[150:])["unfamiliar"].all()
+
+
+@pytest.mark.parametrize("zeros", [0, 0.7])
+def test_a_skewed_cost_is_never_negative_and_is_missed_on_both_sides(zeros):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": (x := random.normal(size=4000))})
+    frame["y"] = np.exp(0.7 * x + 0.8 * random.normal(size=4000)) * (random.random(4000) >= zeros)
+    model = load(train(*table_settings(frame[:1000]), "trainer.max_steps=300", "trainer.draws=8"))
+    out, truth = model.predict(frame[1000:]), frame["y"][1000:]
+    below, above = (truth < out["lower95"]).mean(), (truth > out["upper95"]).mean()
+    assert out[["prediction", "lower95"]].min(axis=None) >= 0
+    assert 0.01 < above < 0.04 and 0.005 * (zeros == 0) <= below < 0.04

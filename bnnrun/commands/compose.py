@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
@@ -33,7 +34,10 @@ def run_hydra(job: Callable[[DictConfig], Any], arguments: Arguments) -> None:
 
 def chosen_recipe() -> str | None:
     """Of the job that Hydra is running."""
-    return HydraConfig.get().runtime.choices.get("recipe")
+    runtime = HydraConfig.get().runtime
+    folders = [Path(source.path) for source in runtime.config_sources if source.provider == "command-line"]
+    name = runtime.choices.get("recipe")
+    return name if name != "none" and any(name in choices("recipe", own) for own in (None, *folders)) else None
 
 
 def job_settings(composed: DictConfig, recipe: str | None) -> tuple["Config", bool]:
@@ -62,8 +66,7 @@ def _checked(composed: DictConfig, recipe: str | None) -> tuple["Config", bool]:
     reset = values.pop("reset", False)
     if not isinstance(reset, bool):
         raise UsageError(f"reset={reset}: the value should be true or false.")
-    applied = recipe if recipe in choices("recipe") and recipe != "none" else None
-    return parse_config({"recipe": applied} | values), reset
+    return parse_config({"recipe": recipe} | values), reset
 
 
 def _explain(error: Exception, arguments: Arguments) -> str:

@@ -15,7 +15,7 @@ from bnnrun.console import evaluation_bar, logging_to, show_messages
 from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data
 from bnnrun.devices import CPU, choose_device
-from bnnrun.errors import RunFailed, UsageError, first_line, some
+from bnnrun.errors import RunFailed, UsageError, first_line
 from bnnrun.evaluation.continual import continual_figures
 from bnnrun.evaluation.prediction import Passes
 from bnnrun.evaluation.scoring import examples_to_score, score_run
@@ -29,12 +29,12 @@ from bnnrun.runs.claim import claim, note_changed_source
 from bnnrun.runs.folder import RunFolder
 from bnnrun.runs.result import describe_run
 from bnnrun.runs.store import FolderStore
-from bnnrun.training.batchnorm import batch_norms
 from bnnrun.training.fit import fit
 from bnnrun.training.launch import require_devices, run_local_ranks, torchrun_ranks
 from bnnrun.training.plan import settled
 from bnnrun.training.progress import Progress
 from bnnrun.training.signals import sigterm_interrupts
+from bnnrun.training.trial import trial_notes
 
 log = logging.getLogger(__name__)
 
@@ -117,19 +117,15 @@ def _stored_schema(folder: RunFolder | None) -> Schema | None:
 def _introduction(config: Config, data: Data, device: torch.device) -> list[str]:
     """The log's first lines. They take a trial network, which may be refused."""
     method = new_copy(config, data.schema, len(data.train), CPU)
-    if config.trainer.batch_size == 1 and batch_norms(method):
-        raise UsageError(f"model={config.model.name} has BatchNorm, which needs a trainer.batch_size of 2 or more.")
     recipe = f", recipe {config.recipe}" if config.recipe else ""
     held = f" in {len(data.folds)} folds" if len(data.folds) > 1 else f", {sum(map(len, data.held)):,} validation"
-    lines = [
+    return [
         f"{config.method.name} with {config.model.name} on {config.dataset.name}{recipe}, on {device}",
         *data.notes,
         f"{len(data.train):,} training{held} and {len(data.test or ()):,} test examples; "
         f"{sum(weight.numel() for weight in method.parameters()):,} parameters; batches of {config.trainer.batch_size}",
+        *trial_notes(config, data, method),
     ]
-    if uncovered := method.uncovered():
-        lines.append(f"{config.method.name} cannot cover these layers, which stay deterministic: {some(uncovered, 50)}")
-    return lines
 
 
 def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: torch.device, ranks: Ranks) -> None:
@@ -139,7 +135,7 @@ def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: to
     def record(status: str, figures: dict[str, Any]) -> None:
         if ranks.leads:
             described = describe_run(status, config, data.schema, store.progress, device, ranks.count)
-            write_json(folder / "result.json", described | figures)
+            write_json(folder / "result.json", described | figures, claimed=True)
 
     record("interrupted", {})  # which is what it will be if the process is killed
     try:
@@ -166,7 +162,8 @@ def _record_failure(config: Config, data: Data, folder: RunFolder, device: torch
     described = describe_run("failed", config, data.schema, Progress(), device)
     cause = str(error).strip() if known else f"{type(error).__name__}: {first_line(error)}"
     with suppress(RunFailed):  # a full disk must not hide the error that it caused
-        write_json(folder / "result.json", described | folder.result() | {"status": "failed", "error": cause})
+        failed = described | folder.result() | {"status": "failed", "error": cause}
+        write_json(folder / "result.json", failed, claimed=True)
 
 
 def _local_rank(config: Config, schema: Schema, folder: RunFolder, device: torch.device, ranks: Ranks) -> None:

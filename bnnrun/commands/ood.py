@@ -1,6 +1,7 @@
 """`bnnrun ood`: uncertainty under noise, and detection of foreign data."""
 
 import re
+import zlib
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from bnnrun.evaluation.familiarity import distance
 from bnnrun.evaluation.noise import Corruption, sweeps
 from bnnrun.evaluation.prediction import Passes, score, summarize
 from bnnrun.evaluation.scoring import KINDS, metrics
-from bnnrun.files import read_json, write_json, write_text
+from bnnrun.files import is_ours, read_json, require_replaceable, write_json, write_text
 from bnnrun.fitted import FittedModel
 from bnnrun.reporting.check_plots import SWEEP_NAMES, plot_detection, plot_sweep
 from bnnrun.reporting.text import table
@@ -35,13 +36,14 @@ def run(options: Namespace) -> None:
         name, split = load_foreign(given, dataset, model.schema, limit)
         foreign[given if name in foreign else name] = split
 
-    output = trained.folder / "ood"
+    output = trained.folder.output("ood")
+    require_replaceable(output / _plot_name(name) for name in foreign)
     state = {"status": trained.status, "steps": trained.progress.step}
     measurement = {"draws": model.draw_count(options.n), "n": len(test)}
     earlier = read_json(output / "result.json") if (output / "result.json").exists() else {}
     if not state.items() <= earlier.items():
         earlier = {}
-        for stale in output.glob("detection_*.png"):
+        for stale in filter(is_ours, output.glob("detection_*.png")):
             stale.unlink()
     result: dict[str, Any] = {"format": FORMAT, **state, **measurement}
     result |= {key: earlier.get(key, {}) for key in ("detection", "against")}
@@ -58,10 +60,15 @@ def run(options: Namespace) -> None:
             scores = _scores(model, split, passes)
             result["detection"][name] = {kind: detection_metrics(known[kind], scores[kind]) for kind in known}
             result["against"][name] = {"n": len(split), "test_n": len(test), "draws": measurement["draws"]}
-            plot = output / f"detection_{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}.png"
-            plot_detection(plot, name, known, scores, model.likelihood.uncertainty_unit)
+            plot_detection(output / _plot_name(name), name, known, scores, model.likelihood.uncertainty_unit)
     write_json(output / "result.json", result)
     _print(output, list(sweeps(model.schema)), result["detection"], model.likelihood.main_metric)
+
+
+def _plot_name(name: str) -> str:
+    """No two names share a file."""
+    safe = re.sub(r"[^\w.-]", "_", name)[:60]
+    return f"detection_{safe}{'' if safe == name else f'_{zlib.crc32(ascii(name).encode()):08x}'}.png"
 
 
 def _sweep(path: Path, model: FittedModel, test: Split, levels: dict[float, Corruption], passes: Passes) -> None:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -12,7 +13,9 @@ from bnnrun.errors import UsageError, suggest
 GROUPS = ("method", "model", "dataset")
 # Users' own text, which Hydra's grammar would refuse (~, =, brackets, accents) or change (2024_01 into 202401).
 TEXT_KEYS = {"name", "out", "device", "model.source"}
-TEXT_KEYS |= {f"dataset.{key}" for key in ("root", "path", "val_path", "test_path", "target", "time", "encoding")}
+TEXT_KEYS |= {
+    f"dataset.{key}" for key in ("root", "path", "val_path", "test_path", "target", "time", "encoding", "sheet")
+}
 # Lists of such text, written a,b or [a,b].
 LIST_KEYS = {f"dataset.{key}" for key in ("group", "drop", "categorical", "numeric", "missing")}
 SETTING = re.compile(r"(?P<sign>[+~]*)(?P<key>[^-=][^=]*)=(?P<value>.*)", re.DOTALL)
@@ -30,9 +33,17 @@ class Arguments:
     def is_sweep(self) -> bool:
         return "-m" in self.flags or "--multirun" in self.flags
 
+    @property
+    def config_dir(self) -> Path | None:
+        words = [part for flag in self.flags for part in flag.split("=", 1)]
+        return next((Path(value) for flag, value in pairwise(words) if flag in ("--config-dir", "-cd")), None)
 
-def choices(group: str) -> list[str]:
-    return sorted(file.name.removesuffix(".yaml") for file in (files("bnnrun_conf") / group).iterdir())
+
+def choices(group: str, folder: Path | None = None) -> list[str]:
+    """The built-in ones, or those in a user's `--config-dir`."""
+    home = files("bnnrun_conf") / group if folder is None else folder / group
+    names = [file.name for file in home.iterdir()] if home.is_dir() else []
+    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
 def read_arguments(words: list[str]) -> Arguments:
@@ -49,8 +60,7 @@ def read_arguments(words: list[str]) -> Arguments:
     arguments = Arguments(flags, [], given)
     if given.pop("hydra.mode", "").upper() == "MULTIRUN":
         flags.append("-m")
-    if not any(flag.startswith(("--config-dir", "-cd")) for flag in flags):
-        _check_choices(given)
+    _check_choices(given, arguments.config_dir)
     for match in settings:
         key, value = match["key"], match["value"]
         if key in TEXT_KEYS and value != "null":
@@ -75,13 +85,18 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def _check_choices(given: dict[str, str]) -> None:
-    """Hydra would take a misspelt recipe in silence, because the group is optional."""
-    for group in (*GROUPS, "likelihood", "recipe"):
+def _check_choices(given: dict[str, str], folder: Path | None) -> None:
+    """Hydra would take a misspelt recipe in silence, because the group is optional, and prefers its built-in files."""
+    if folder is not None and not folder.is_dir():
+        raise UsageError(f"--config-dir {folder}: there is no such folder.")
+    for group in (*GROUPS, "likelihood", "pairing", "recipe"):
+        built_in, own = choices(group), choices(group, folder) if folder else []
+        if hidden := sorted(set(own) & set(built_in)):
+            raise UsageError(f"{folder}/{group}/{hidden[0]}.yaml has a built-in name, and would be ignored. Rename it.")
         if group in given and "(" not in given[group]:
             for name in given[group].split(","):
-                if name not in choices(group):
-                    raise UsageError(f"unknown {group} {name!r}. {suggest(name, choices(group))}")
+                if name not in built_in + own:
+                    raise UsageError(f"unknown {group} {name!r}. {suggest(name, own + built_in)}")
 
 
 def _implied_by_recipe(given: dict[str, str]) -> list[str]:

@@ -5,16 +5,16 @@ import io
 import logging
 import sys
 from argparse import Namespace
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from bnnrun.console import evaluation_bar
 from bnnrun.data.new_inputs import Reader
+from bnnrun.data.tables.cells import Cells, as_text
 from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.columns import checked_levels, predict_blocks
@@ -23,8 +23,9 @@ from bnnrun.evaluation.prediction import Passes
 from bnnrun.files import replacing
 from bnnrun.likelihoods.base import USUAL_LEVEL
 from bnnrun.reporting.text import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
-from bnnrun.runs.folder import find_run
-from bnnrun.runs.trained import TrainedRun, open_run
+from bnnrun.runs.folder import RunFolder, find_run
+from bnnrun.runs.trained import open_run
+from bnnrun.runs.whereabouts import is_data_of
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +36,16 @@ def run(options: Namespace) -> None:
     model = trained.model
     source, output = Path(options.input).expanduser(), options.output and Path(options.output).expanduser()
     if output:
-        _require_safe_output(output, source, trained)
+        _require_safe_output(output, source, trained.folder)
     if model.familiarity is None:
         log.warning("`unfamiliar` is left empty: its threshold is set when training finishes.")
     for warning in level_warnings(model, shares):
         log.warning("%s", warning)
-    reader = Reader(model.schema.inputs, model.config.dataset, options.encoding, options.decimal, options.date_order)
+    reading = {key: getattr(options, key) for key in ("sheet", "encoding", "decimal", "date_order")}
+    reader = Reader(model.schema.inputs, model.config.dataset, **reading)
     rows = flagged = 0
     with (
-        replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
+        replacing(output, claimed=True) if output else nullcontext(sys.stdout.buffer) as file,
         evaluation_bar(None) as bar,
     ):
         passes = Passes(options.n, options.batch_size, on_progress=bar.update)
@@ -54,11 +56,24 @@ def run(options: Namespace) -> None:
     log.info("%s predictions%s; %s unfamiliar.", f"{rows:,}", f" written to {output}" if output else "", f"{flagged:,}")
 
 
-def _require_safe_output(output: Path, source: Path, trained: TrainedRun) -> None:
-    data = [getattr(trained.model.config.dataset, key, None) for key in ("path", "val_path", "test_path")]
-    protected = [source, trained.folder / "history.csv", *(Path(path) for path in data if path)]
-    if output.exists() and any(path.exists() and output.samefile(path) for path in protected):
-        raise UsageError(f"-o {output} would overwrite the input, or the run's own data. Choose another name.")
+def _require_safe_output(output: Path, source: Path, folder: RunFolder) -> None:
+    """The runs beside this one, and any that the output lies in, are protected too."""
+    if output.is_file():
+        if source.exists() and output.samefile(source):
+            raise UsageError(f"-o {output} would overwrite the input. Choose another name.")
+        near = [
+            folder.path,
+            *output.resolve().parents[:2],
+            *(path.parent for path in folder.path.absolute().parent.glob("*/config.json")),
+        ]
+        for run in map(RunFolder, near):
+            protected = False
+            with suppress(UsageError):  # it is no run
+                protected = run.owns(output) or is_data_of(run, output)
+            if protected:
+                raise UsageError(
+                    f"-o {output} would overwrite a file or the data of the run {run}. Choose another name."
+                )
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise UsageError(f"-o {output}: predictions are written as CSV. Name a file that ends in .csv.")
 
@@ -87,7 +102,8 @@ def _renamed(name: str, own: Table, predictions: pd.DataFrame) -> str:
     return name
 
 
-def _as_text(cells: pa.ChunkedArray) -> list[str]:
+def _as_text(cells: Cells) -> list[str]:
     """`spreadsheet_text` for a whole column."""
+    cells = as_text(cells)
     risky = pc.and_not(pc.match_substring_regex(cells, FORMULA_START), pc.match_substring_regex(cells, PLAIN_NUMBER))
     return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells).to_pylist()

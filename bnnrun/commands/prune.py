@@ -20,6 +20,7 @@ from bnnrun.runs.trained import open_run
 
 def run(options: Namespace) -> None:
     trained = open_run(find_run(options.run), options.device, options.trust_code)
+    output = trained.folder.output("prune")
     model, test = trained.with_unseen_rows(options.limit)
     pruner = Pruner(nn.ModuleList(model.copies))
     if not pruner.weights:
@@ -31,7 +32,7 @@ def run(options: Namespace) -> None:
             for criterion in pruner.criteria
             for sparsity in pruner.each(criterion)
         )
-    output, shown = trained.folder / "prune", [model.likelihood.main_metric, "nll"]
+    shown = [model.likelihood.main_metric, "nll"]
     write_text(output / "result.csv", frame.to_csv(index=False, lineterminator="\n"))
     state = {"status": trained.status, "steps": trained.progress.step, "draws": model.draw_count(options.n)}
     write_json(output / "result.json", {"format": FORMAT, **state, "n": len(test)})

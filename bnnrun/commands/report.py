@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from bnnrun.errors import UsageError, some
-from bnnrun.files import write_text
+from bnnrun.files import adopt, require_replaceable, write_text
 from bnnrun.reporting.collect import collect
 from bnnrun.reporting.comparison import as_csv, as_latex, as_text, sections_of
 from bnnrun.reporting.page import as_html
@@ -16,6 +16,10 @@ def run(options: Namespace) -> None:
     output = Path(options.output).expanduser() if options.output else DEFAULT_OUT / "report"
     if output.exists() and not output.is_dir():
         raise UsageError(f"-o {output} is a file. Name a folder.")
+    files = [output / name for name in ("report.html", "summary.csv", "summary.tex")]
+    if files[0].is_file() and b"<title>bnnrun report</title>" in files[0].read_bytes()[:500]:
+        adopt(files)  # of a release that kept no ledger
+    require_replaceable(files)
     groups, left_out = collect(paths)
     if not groups and not left_out:
         raise UsageError(f"there is no run under {some(paths)}. Start with: bnnrun train")

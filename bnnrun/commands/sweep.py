@@ -22,11 +22,13 @@ from bnnrun.errors import RunFailed, UsageError, first_line
 from bnnrun.files import read_json, write_json
 from bnnrun.reporting.text import table
 from bnnrun.runs.folder import DEFAULT_OUT
+from bnnrun.training.signals import awaiting_requeue
 
 log = logging.getLogger(__name__)
 
 # What a sweeper is told of a job that failed. Optuna needs a finite number.
 WORST_NLL = 1e30
+GRID_SWEEPER = ".BasicSweeper"
 
 
 class NoObjective(UsageError):
@@ -71,14 +73,15 @@ def _run_and_record(composed: DictConfig, records: Path) -> float | None:
 
     def note(**news: Any) -> None:
         record.update(news)
-        write_json(path, record)
+        write_json(path, record, claimed=True)
 
     note()
     try:
         config, reset = job_settings(composed, chosen_recipe())
         log.info("Job %d: %s", record["job"], " ".join(record["settings"]))
         holds_none_out = config.dataset.val_fraction == 0 and config.trainer.folds in (1, "auto")
-        if holds_none_out and not hydra.sweeper._target_.endswith(".BasicSweeper"):
+        note(optimizes=not hydra.sweeper._target_.endswith(GRID_SWEEPER))
+        if holds_none_out and record["optimizes"]:
             raise NoObjective("this sweeper minimises the validation NLL. Add dataset.val_fraction=0.1 to get one.")
         if config.name is not None:
             note(named=str(Path(config.out, config.name)))
@@ -86,7 +89,8 @@ def _run_and_record(composed: DictConfig, records: Path) -> float | None:
                 job.get("named") == record["named"] and job["job"] < record["job"] for job in _read_records(records)
             ):
                 raise UsageError(f"name={config.name} is taken by another job of this sweep. Leave name out.")
-        outcome = run_job(config, reset and not requeued, on_folder=lambda folder: note(folder=str(folder)))
+        with awaiting_requeue():
+            outcome = run_job(config, reset and not requeued, on_folder=lambda folder: note(folder=str(folder)))
     except NoObjective:
         raise
     except Exception as error:
@@ -129,4 +133,11 @@ def _print_summary(jobs: list[dict[str, Any]], base: Path) -> None:
     for job in jobs:
         if "error" in job:
             print(f"Job {job['job']} failed: {job['error']}")
+    if scored := [
+        (job["val_nll"], row)
+        for job, row in zip(jobs, rows, strict=True)
+        if job.get("optimizes") and row[4] is not None
+    ]:
+        number, settings, _, folder, nll = min(scored, key=lambda pair: pair[0])[1]
+        print(f"Best, with a validation NLL of {nll:.4f}: job {number}, {settings}, in {folder}")
     print("Next: bnnrun report" + ("" if base == DEFAULT_OUT else f" {shlex.quote(str(base))}"))

@@ -16,13 +16,13 @@ from bnnrun.runs.trained import open_run
 
 def run(options: Namespace) -> None:
     trained = open_run(find_run(options.run), options.device, options.trust_code)
+    output = trained.folder.output("test")
     model, data = trained.model, trained.load_data()
     with evaluation_bar(examples_to_score(data, options.limit)) as bar:
         scored = score_run(model, data, Passes(options.n, options.batch_size, on_progress=bar.update), options.limit)
     result = describe_run(trained.status, model.config, data.schema, trained.progress, model.device) | scored.figures
     if "continual" in (trained_result := trained.folder.result()):
         result["continual"] = trained_result["continual"]  # the networks after earlier tasks are gone
-    output = trained.folder / model.config.dataset.name
     for name, values in (("predictions", model.likelihood.predictions(scored.summary)), ("rows", scored.split.rows)):
         with replacing(output / f"{name}.npy") as file:
             np.save(file, values.numpy())

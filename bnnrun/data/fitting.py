@@ -3,11 +3,14 @@
 import numpy as np
 import torch
 
+from bnnrun.data.limits import LARGEST_VALUE
 from bnnrun.data.schema import ImageInputs, RowInputs
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
 
 PIXELS_FOR_STATISTICS = 10_000_000
+BULK_REACH = 6  # times the distance from the median that three quarters of the other values keep to
+MOST_CROWDING = 4  # far values may stretch the scale by this factor before it is taken from the bulk
 
 
 def fit_images(
@@ -16,7 +19,8 @@ def fit_images(
     """`mean` and `std` are measured where the config does not give them."""
     _, height, width, channels = train.source.shape
     sample = train.sample(max(PIXELS_FOR_STATISTICS // (height * width * channels), 16)).examples()
-    pixels = (sample.reshape(-1, channels).double() - black) / (white - black)
+    pixels = sample.reshape(-1, channels)[:: max(sample.numel() // PIXELS_FOR_STATISTICS, 1)]
+    pixels = (pixels.double() - black) / (white - black)
     spread = pixels.std(0, correction=0)
     mean, std = mean or pixels.mean(0).tolist(), std or torch.where(spread > 0, spread, 1).tolist()
     if not len(mean) == len(std) == channels:
@@ -29,13 +33,29 @@ def fit_images(
 
 def fit_rows(train: Split, categories: list[int] | None = None) -> RowInputs:
     categories = categories or [0] * train.source.shape[1]
-    means, stds, flag_missing = [], [], []
+    means, stds, knees, flag_missing = [], [], {}, []
     for feature, count in enumerate(categories):
         values = train.source.numpy()[train.rows.numpy(), feature].astype(np.float64)
-        present = values[~np.isnan(values)]
-        is_number = count == 0 and len(present) > 0
-        means.append(float(present.mean()) if is_number else 0.0)
-        stds.append(float(present.std()) if is_number and present.min() < present.max() else 1.0)
+        present = values[~np.isnan(values)].clip(-LARGEST_VALUE, LARGEST_VALUE)
+        mean, std, knee = _scale(present) if count == 0 and len(present) else (0.0, 1.0, None)
+        means.append(mean)
+        stds.append(std)
+        if knee is not None:
+            knees[feature] = knee
         if count == 0 and len(present) < len(values):
             flag_missing.append(feature)
-    return RowInputs(mean=means, std=stds, categories=categories, flag_missing=flag_missing)
+    return RowInputs(mean=means, std=stds, categories=categories, flag_missing=flag_missing, knees=knees)
+
+
+def _scale(values: np.ndarray) -> tuple[float, float, float | None]:
+    """The mean and standard deviation; those of the bulk, with a knee at its edge, if far values would crowd it."""
+    if values.min() == values.max():
+        return float(values[0]), 1.0, None
+    sample = values[:: len(values) // 20_000 + 1]
+    distances = np.abs(sample - (median := np.median(sample)))
+    if distances.any():
+        reach = BULK_REACH * np.quantile(distances[distances > 0], 0.75, method="lower")
+        bulk = values.clip(median - reach, median + reach)
+        if values.std() > MOST_CROWDING * values[bulk == values].std():
+            return float(bulk.mean()), float(bulk.std()), float(reach / bulk.std())
+    return float(values.mean()), float(values.std()), None

@@ -31,6 +31,6 @@ def load_foreign(name: str, own: DatasetOptions, schema: Schema, limit: int | No
 def _from_path(path: Path, reader: Reader, limit: int | None) -> tuple[str, Split]:
     if not path.exists():
         raise UsageError(f"--against {path}: no such dataset, file or folder. {suggest(str(path), KNOWN)}")
-    source = part_folders(path).get("test", path) if path.is_dir() else path
+    source = part_folders(path).get("test", path) if path.is_dir() and isinstance(reader.inputs, ImageInputs) else path
     raw = torch.cat([block.raw for block in reader.blocks(source)])
     return path.resolve().name, Split.whole(raw).sample(limit)

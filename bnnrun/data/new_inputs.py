@@ -1,7 +1,9 @@
 """Inputs that a run has not seen, brought to its own form a block at a time. No training data is needed."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,14 +14,18 @@ import torch
 from torch import Tensor
 
 from bnnrun.data.arrays import Arrays, as_examples, checked_block, pixel_range
-from bnnrun.data.images import SUFFIXES, decode_all, image_files
+from bnnrun.data.images import SUFFIXES, decode_all, image_files, say_skipped
 from bnnrun.data.schema import ImageInputs, Inputs, RowInputs, conform_images
 from bnnrun.data.sources.base import DatasetOptions
 from bnnrun.data.tables.columns import encode
 from bnnrun.data.tables.files import read_blocks
+from bnnrun.data.tables.layout import Reading
 from bnnrun.data.tables.notation import Notation
-from bnnrun.data.tables.table import Table, from_arrow, from_frame
+from bnnrun.data.tables.table import Table, of_arrays, of_frame
+from bnnrun.data.tables.totals import without_totals
 from bnnrun.errors import UsageError, some
+
+log = logging.getLogger(__name__)
 
 NUMBERS_PER_BLOCK = 4_000_000
 Source: TypeAlias = Path | pd.DataFrame | np.ndarray
@@ -33,29 +39,51 @@ class Block:
 
 @dataclass(frozen=True)
 class Reader:
-    """The last three settle what a table leaves ambiguous."""
+    """The last four settle what a table leaves open, and `option` is how the user would write them."""
 
     inputs: Inputs
     dataset: DatasetOptions
+    option: str = "--"
+    sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
     date_order: str | None = None
 
     def blocks(self, source: Source) -> Iterator[Block]:
         if isinstance(source, pd.DataFrame):
-            return self._table(iter([from_frame(source)]))
+            table = of_frame(source)
+            return self._table(iter([table]), self._notation(lambda: [table]))
         if isinstance(source, np.ndarray):
             return self._array(source, "the array")
         if not source.exists():
             raise UsageError(f"there is no file or folder {source}.")
-        if source.is_dir():
-            return self._images(image_files(source), source)
+        if source.is_dir() and isinstance(self.inputs, ImageInputs):
+            images, others = image_files(source)
+            say_skipped(others, source, "as no known kind of image", log.warning)
+            return self._images(images, source)
         if source.suffix.lower() in SUFFIXES:
             return self._images([source], source.parent)
         if source.suffix.lower() in (".npz", ".npy"):
             return self._array(Arrays(source).new_inputs(), source.name)
+        return self._table_file(source)
+
+    def _table_file(self, path: Path) -> Iterator[Block]:
         names = [column.name for column in self._table_inputs().columns]
-        return self._table(read_blocks(source, names, self.encoding or getattr(self.dataset, "encoding", None), "--"))
+        encoding, likely = (
+            self.encoding or getattr(self.dataset, "encoding", None),
+            getattr(self.dataset, "sheet", None),
+        )
+        reading = Reading(names, self.option, log.warning, encoding, self.sheet, likely, keeps_empty_rows=True)
+        notation = self._notation(lambda: read_blocks(path, replace(reading, say=lambda note: None)))
+        tables = read_blocks(path, reading)
+        first = list(islice(tables, 2))
+        if len(first) == 1 and getattr(self.dataset, "totals", None) == "auto":  # sums need the whole table at once
+            first = [without_totals(first[0], notation, log.warning)]
+        return self._table(chain(first, tables), notation)
+
+    def _notation(self, blocks: Callable[[], Iterable[Table]]) -> Notation:
+        missing, usual = getattr(self.dataset, "missing", ()), self._table_inputs().notation
+        return Notation(blocks, self.option, self.decimal, self.date_order, missing, usual)
 
     def _table_inputs(self) -> RowInputs:
         if isinstance(self.inputs, ImageInputs):
@@ -64,9 +92,8 @@ class Reader:
             raise UsageError("this run was trained on arrays, which have no column names: give an .npz or .npy file.")
         return self.inputs
 
-    def _table(self, tables: Iterator[Table]) -> Iterator[Block]:
+    def _table(self, tables: Iterator[Table], notation: Notation) -> Iterator[Block]:
         inputs = self._table_inputs()
-        notation = Notation("--", self.decimal, self.date_order, getattr(self.dataset, "missing", ()), inputs.notation)
         for table in tables:
             if len(table) == 0:
                 raise UsageError(f"{table.source} has no rows of data.")
@@ -80,9 +107,9 @@ class Reader:
         step = max(NUMBERS_PER_BLOCK // int(np.prod(self.inputs.shape)), 1)
         for start in range(0, len(files), step):
             part = files[start : start + step]
-            pixels = torch.from_numpy(np.stack(list(decode_all(part, self.inputs.shape))))
+            pixels = torch.from_numpy(np.stack(list(decode_all(part, self.inputs.shape, self.inputs.deep_range))))
             names = pa.array([path.relative_to(root).as_posix().encode(errors="replace").decode() for path in part])
-            yield Block(from_arrow(str(root), ["file"], [names]), conform_images(pixels, (0, 255), self.inputs))
+            yield Block(of_arrays(str(root), ["file"], [names]), conform_images(pixels, (0, 255), self.inputs))
 
     def _array(self, x: np.ndarray, name: str) -> Iterator[Block]:
         inputs = self.inputs
@@ -93,14 +120,14 @@ class Reader:
             own, found = (inputs.black, inputs.white), pixel_range(x)
             # The two usual scales are told apart. Any other values are taken to be on the training data's scale.
             scale = found if {own, found} == {(0, 1), (0, 255)} and (x.dtype.kind == "f") == (found[1] == 1) else own
-        elif any(column.kind != "number" for column in inputs.columns):
+        elif any(column.kind not in ("number", "duration") for column in inputs.columns):
             raise UsageError("this run has columns that are not numbers: give a table with column names.")
         elif x.shape[1:] != (len(inputs.mean),):
             raise UsageError(f"this run takes rows of {len(inputs.mean)} numbers, and {name} has shape {x.shape}.")
         step = max(NUMBERS_PER_BLOCK // x[0].size, 1)
         for start in range(0, len(x), step):
             part = checked_block(x[start : start + step], name, start)
-            rows = from_arrow(name, ["row"], [pa.array(np.arange(start, start + len(part)))])
+            rows = of_arrays(name, ["row"], [pa.array(np.arange(start, start + len(part)))])
             if isinstance(inputs, ImageInputs):
                 yield Block(rows, conform_images(torch.from_numpy(part), scale, inputs))
             else:

@@ -20,6 +20,7 @@ class ImageInputs(Section):
     white: float
     mean: list[float]
     std: list[float]
+    deep_range: list[float] = [0, 65_535]  # the values of a 16-bit or floating-point file that become black and white
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -33,9 +34,10 @@ class Column(Section):
     """How one column of a table becomes features. A date gives its day, then a sine and a cosine for each cycle."""
 
     name: str
-    kind: Literal["number", "category", "yes/no", "date"]
+    kind: Literal["number", "category", "yes/no", "date", "duration"]
     categories: list[str] = []
     cycles: list[str] = []
+    zones: list[str] = []  # the time zone of the training dates, or their offsets
 
     @property
     def feature_categories(self) -> list[int]:
@@ -46,6 +48,7 @@ class RowInputs(Section):
     """A feature is a number, or the code of one of `categories` values (0 categories for a number).
 
     `flag_missing` lists the numbers that had gaps in training: each gets an extra input that marks them.
+    Past its knee, in standard deviations, a number grows with its logarithm.
     """
 
     kind: Literal["rows"] = "rows"
@@ -53,6 +56,8 @@ class RowInputs(Section):
     std: list[float]
     categories: list[int]
     flag_missing: list[int]
+    knees: dict[int, float] = {}
+    are_codes: bool = False  # whole numbers that reach the network untouched, such as token ids
     columns: list[Column] = []  # none where the rows came as arrays
     notation: dict[str, str] = {}  # the training file's decimal mark and date order
 
@@ -65,8 +70,14 @@ class RowInputs(Section):
         out = np.empty(rows.shape, np.float32)
         for start in range(0, len(rows), 16_384):
             block = slice(start, start + 16_384)
+            with np.errstate(over="ignore"):
+                scaled = (rows[block] - np.array(self.mean)) / np.array(self.std)
             # Absurd values are held where a network's output is still finite; they stay far from the data.
-            out[block] = ((rows[block] - np.array(self.mean)) / np.array(self.std)).clip(-1e12, 1e12)
+            scaled = scaled.clip(-1e12, 1e12)
+            for feature, knee in self.knees.items():
+                excess = scaled[:, feature] - (within := scaled[:, feature].clip(-knee, knee))
+                scaled[:, feature] = within + np.sign(excess) * np.log1p(np.abs(excess))
+            out[block] = scaled
         return torch.from_numpy(out)
 
     def preprocessor(self) -> nn.Module:
@@ -92,11 +103,17 @@ class RowInputs(Section):
         return (is_category & (raw < 0)) | (raw.isnan() & ~had_gaps)
 
 
+LabelType = Literal["text", "whole", "number", "boolean"]
+
+
 class Target(Section):
     classes: list[str] | None
     name: str = "y"
     mean: float = 0.0
     std: float = 1.0
+    lowest: float | None = None  # that is possible
+    unit: Literal["seconds"] | None = None
+    label_type: LabelType = "text"
 
 
 Inputs = ImageInputs | RowInputs

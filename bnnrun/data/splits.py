@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from torch import Tensor
 
 from bnnrun.data.schema import Schema
-from bnnrun.errors import UsageError
 
 PER_ROW = ("rows", "y", "unit", "time", "judge", "stage")
 
@@ -126,14 +124,6 @@ def fingerprint(*tensors: Tensor) -> str:
     for tensor in tensors:
         digest.update(np.ascontiguousarray(tensor.numpy()).data)
     return digest.hexdigest()
-
-
-def file_digest(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
 
 
 def files_fingerprint(digests: Iterable[bytes], labels: str = "") -> str:

@@ -13,6 +13,8 @@ from bnnrun.evaluation.familiarity import reasons
 from bnnrun.evaluation.prediction import Passes, summarize
 from bnnrun.fitted import FittedModel
 
+MOST_CELLS = 500_000  # of the network's outputs, in a block
+
 
 def checked_levels(shares: Sequence[float]) -> list[float]:
     if not shares or not all(isinstance(share, float) and 0 < share < 1 for share in shares):
@@ -27,9 +29,11 @@ def predict_blocks(
 ) -> Iterator[tuple[Table, pd.DataFrame]]:
     """Block by block, what identifies the inputs and their predictions."""
     levels = [conformal_level(model, share) for share in shares]
+    step = max(MOST_CELLS // model.likelihood.outputs, 1)
     for block in blocks:
-        split = Split.whole(block.raw)
-        columns = model.likelihood.columns(summarize(model, split, passes, levels), levels)
-        why = None if model.familiarity is None else reasons(model, split, passes)
-        flags = {"unfamiliar": None if why is None else why != "", "unfamiliar_reason": "" if why is None else why}
-        yield block.own, pd.DataFrame(columns | flags)
+        for start in range(0, len(block.raw), step):
+            split = Split.whole(block.raw[start : start + step])
+            columns = model.likelihood.columns(summarize(model, split, passes, levels), levels)
+            why = None if model.familiarity is None else reasons(model, split, passes)
+            flags = {"unfamiliar": None if why is None else why != "", "unfamiliar_reason": "" if why is None else why}
+            yield block.own.select(slice(start, start + step)), pd.DataFrame(columns | flags)

@@ -13,6 +13,7 @@ from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import Level
 
 ROUNDING = 1e-9
+FEWEST_FOR_SIDES = 400  # units, for each end of an interval to have a limit of its own
 
 
 def fewest_units(share: float) -> int:
@@ -31,17 +32,23 @@ def conformal_limit(scores: Tensor, units: Tensor, share: float) -> tuple[float,
 
 
 def conformal_level(model: FittedModel, share: float) -> Level:
-    """Each stratum gets its own limit, so that a rare class is covered like a common one."""
+    """Each stratum gets its own limit, so that a rare class is covered like a common one; so does each side."""
     if model.calibration is None or (held := model.calibration.scores) is None:
         return Level(share)
 
     def limit_of(rows: Tensor) -> tuple[float, bool]:
-        limit, enough = conformal_limit(held.surprise[rows], held.unit[rows], share)
+        limit, enough = conformal_limit(held.surprise[rows].abs(), held.unit[rows], share)
         if len(ahead := rows[held.ahead[rows]]):
-            limit = max(limit, conformal_limit(held.surprise[ahead], held.unit[ahead], share)[0])
+            limit = max(limit, conformal_limit(held.surprise[ahead].abs(), held.unit[ahead], share)[0])
         return limit, enough
 
     overall, assured = limit_of(torch.arange(len(held.surprise)))
+    if model.likelihood.sides == 2:
+        sides = [overall] * 2
+        # A forecast may err to either side, whichever it did before.
+        if len(held.unit.unique()) >= max(FEWEST_FOR_SIDES, fewest_units((1 + share) / 2)) and not held.ahead.any():
+            sides = [conformal_limit(sign * held.surprise, held.unit, (1 + share) / 2)[0] for sign in (-1, 1)]
+        return Level(share, torch.tensor(sides, dtype=torch.float64), assured)
     limits = torch.full((model.likelihood.strata,), overall, dtype=torch.float64)
     for stratum, rows in enumerate(held.stratum.argsort(stable=True).split(held.stratum.bincount().tolist())):
         if len(rows):

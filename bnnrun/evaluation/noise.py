@@ -39,6 +39,8 @@ def salt_pepper(level: float, inputs: ImageInputs) -> Corruption:
 
 def sweeps(schema: Schema) -> dict[str, dict[float, Corruption]]:
     """Each sweep that makes sense for these inputs, level by level."""
+    if getattr(schema.inputs, "are_codes", False):
+        return {}
     found = {"gaussian": {step / 10: gaussian(step / 10) for step in range(11)}}
     if isinstance(schema.inputs, ImageInputs):
         found["salt_pepper"] = {step / 20: salt_pepper(step / 20, schema.inputs) for step in range(11)}

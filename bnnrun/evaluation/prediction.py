@@ -19,6 +19,7 @@ from bnnrun.ranks import ALONE, Ranks
 # A pass takes as many rows as hold this many input numbers: 128 CIFAR images, or eight times that on a GPU.
 NUMBERS_PER_PASS = 128 * 3 * 32 * 32
 MOST_ROWS_PER_PASS = 4096
+MOST_HELD = 2**25  # numbers, in a pass's widest layer
 # A distribution needs all the draws of a row at once, so with many draws or classes a batch takes fewer rows.
 MOST_DRAWN_ROWS = 2**19
 MOST_DRAWN_NUMBERS = 2**24
@@ -34,7 +35,8 @@ class Passes:
     on_progress: Callable[[int], object] = lambda rows: None
 
     def rows(self, model: FittedModel) -> int:
-        usual = min(max(NUMBERS_PER_PASS // math.prod(model.schema.inputs.shape), 4), MOST_ROWS_PER_PASS)
+        shape, widest = model.schema.inputs.shape, model.widest_layer
+        usual = min(max(NUMBERS_PER_PASS // math.prod(shape), 16), MOST_ROWS_PER_PASS, max(MOST_HELD // widest, 1))
         return self.batch_size or usual * (1 if model.device.type == "cpu" else 8)
 
 

@@ -12,13 +12,13 @@ from bnnrun.errors import UsageError
 from bnnrun.evaluation.conformal import level_warnings
 from bnnrun.evaluation.drift import drift_warnings
 from bnnrun.evaluation.giveaways import giveaway_warnings, giveaways
-from bnnrun.evaluation.prediction import USUAL, Passes, concatenated, score, score_both_ways
+from bnnrun.evaluation.prediction import USUAL, Passes, all_draws, concatenated, score, score_both_ways
 from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import USUAL_LEVEL, Level, Metrics, Summary
 
 KINDS = ("total", "aleatoric", "epistemic")
 SHARES = ("accuracy", "balanced_accuracy", "auroc", "average_precision", "coverage95")
-MOST_VALIDATION_NUMBERS = 20_000_000
+MOST_NUMBERS = 20_000_000  # examples × outputs; a larger split is scored on a fixed sample
 TIME_STRETCHES = 10
 CLEAR_LEAD = 2  # standard errors
 
@@ -37,13 +37,14 @@ def examples_to_score(data: Data, limit: int | None = None) -> int:
 def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int | None = None) -> Scored:
     """Without test rows, the held-out ones stand in: each is predicted by the copy that did not learn it."""
     likelihood = model.likelihood
-    most = min(limit or MOST_VALIDATION_NUMBERS, MOST_VALIDATION_NUMBERS // likelihood.outputs)
+    most = min(limit or MOST_NUMBERS, MOST_NUMBERS // likelihood.outputs)
     held = [split.sample(max(most // len(data.held), 1)) for split in data.held[: len(model.copies)]]
+    is_sampled = most != limit and len(data.test or ()) > most
     if data.test is None:
         test, summaries = _by_copy(model, held, passes)
         scored_on, of_held = "out-of-fold" if len(data.folds) > 1 else "validation", summaries[:1]
     else:
-        test, scored_on = data.test.sample(limit), "test"
+        test, scored_on = data.test.sample(most), "test"
         if test.judge is None:
             summaries = score_both_ways(model, test, passes)
         else:
@@ -75,6 +76,8 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
     figures["warnings"] = [
         *_baseline_warnings(lead, test, likelihood.baseline_name),
         *likelihood.warnings(figures, data.train.y),
+        *_agreement_warnings(model, test),
+        *[f"With so many classes, these figures are of a fixed sample of {most:,} test examples."] * is_sampled,
         *data.warnings,
         *giveaway_warnings(model, figures["giveaways"]),
         *drift_warnings(model),
@@ -117,6 +120,18 @@ def standard_error(values: Tensor, split: Split, is_share: bool = False) -> floa
 def _baseline(model: FittedModel, train: Split, test: Split) -> Summary:
     predictive = model.likelihood.predictive(model.likelihood.baseline(train.y).expand(1, 1, len(test), -1))
     return predictive.summary([Level(USUAL_LEVEL)]) | predictive.scores(test.y)
+
+
+def _agreement_warnings(model: FittedModel, test: Split) -> list[str]:
+    if not model.copies[0].random_draws:
+        return []
+    draws = all_draws(model.only(0), test.sample(4), Passes(2))[0]
+    if (draws - draws[0]).abs().max() > 1e-6 * (draws[0] - draws.mean()).abs().max():
+        return []
+    return [
+        f"All draws of {model.config.method.name} agree on this network, so its epistemic uncertainty means nothing: "
+        "no layer that has its noise takes part in a prediction."
+    ]
 
 
 def _baseline_warnings(lead: Tensor, test: Split, baseline: str) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from torch import Tensor, nn
 
 from bnnrun.data.schema import Target
@@ -21,7 +22,7 @@ class Level(NamedTuple):
     """What an interval or a set must hold."""
 
     share: float
-    limits: Tensor | None = None  # for each stratum, the largest `surprise` that is let in; from held-out rows
+    limits: Tensor | None = None  # for each stratum or side, the largest `surprise` that is let in; from held-out rows
     assured: bool = False  # whether those rows were enough; if not, the distribution's own region is added
 
     @property
@@ -53,7 +54,10 @@ class Predictive(ABC):
 
     @abstractmethod
     def surprise(self, y: Tensor) -> Tensor:
-        """The conformal score. An interval or a set is the targets whose surprise is within a limit."""
+        """The conformal score. An interval or a set is the targets whose surprise is within a limit.
+
+        Where a target can miss on two sides, it is negative below the prediction.
+        """
 
     @abstractmethod
     def summary(self, levels: Sequence[Level]) -> Summary: ...
@@ -77,6 +81,7 @@ class Likelihood(nn.Module, ABC):
     baseline_name: ClassVar[str]
     outputs: int
     strata = 1
+    sides: ClassVar[int] = 1
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -141,6 +146,10 @@ class Likelihood(nn.Module, ABC):
     @abstractmethod
     def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
         """What `predict` writes."""
+
+    def in_python(self, columns: pd.DataFrame) -> pd.DataFrame:
+        """With the labels' own type."""
+        return columns
 
     @abstractmethod
     def predictions(self, summary: Summary) -> Tensor:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -25,7 +26,7 @@ from bnnrun.likelihoods.base import (
     Predictive,
     Summary,
 )
-from bnnrun.likelihoods.targets import require_classes
+from bnnrun.likelihoods.targets import require_classes, typed_classes
 
 NUMBERS_AT_ONCE = 2**21
 NEARLY_CERTAIN = 0.995
@@ -156,6 +157,10 @@ class Categorical(Likelihood):
             ]
         columns |= {f"p_{name}": probs[:, code] for code, name in enumerate(self.classes)}
         return columns | {"entropy": summary["total"].numpy(), "epistemic": summary["epistemic"].numpy()}
+
+    def in_python(self, columns: pd.DataFrame) -> pd.DataFrame:
+        labels = dict(zip(self.classes, typed_classes(self.target) or (), strict=True))
+        return columns.assign(prediction=columns["prediction"].map(labels))
 
     def predictions(self, summary: Summary) -> Tensor:
         return summary["log_probs"].exp()

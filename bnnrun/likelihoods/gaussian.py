@@ -71,7 +71,9 @@ class Gaussian(NumberLikelihood):
         means, stds = draws.unbind(-1)
         centres, factor = means.mean(1, keepdim=True), correction.factor * correction.growth
         means = centres + factor * (means - centres)
-        return Mixture(means.flatten(0, 1), (factor * stds).flatten(0, 1), len(draws), correction.slack)
+        return Mixture(
+            means.flatten(0, 1), (factor * stds).flatten(0, 1), len(draws), correction.slack, self.target.lowest
+        )
 
     def baseline(self, y: Tensor) -> Tensor:
         return torch.stack([y.mean(), y.std(correction=0)])
@@ -85,6 +87,7 @@ class Mixture(NumberPredictive):
     stds: Tensor
     copy_count: int = 1
     slack: float = 1.0
+    lowest: float | None = None
 
     def copies(self) -> list["Mixture"]:
         return list(map(Mixture, self.means.chunk(self.copy_count), self.stds.chunk(self.copy_count)))

@@ -20,6 +20,7 @@ class NumberPredictive(Predictive):
     """With `upper`, probabilities count from the top, which keeps their digits far out in that tail."""
 
     slack: float
+    lowest: float | None
 
     @abstractmethod
     def copies(self) -> Sequence["NumberPredictive"]: ...
@@ -41,31 +42,38 @@ class NumberPredictive(Predictive):
         return (y[:, 0] - self.mean) / torch.add(*self.variances()).sqrt()
 
     def surprise(self, y: Tensor) -> Tensor:
-        return -torch.minimum(self.cdf(y), self.cdf(y, upper=True)).clamp(min=SMALLEST_TAIL).log()
+        """The log-odds of a smaller target."""
+        below, above = (self.cdf(y, upper).clamp(min=SMALLEST_TAIL).log() for upper in (False, True))
+        return below - above
 
-    def interval(self, tail: float) -> tuple[Tensor, Tensor]:
-        """As wide as a typical copy's, since `tail` was found on single copies; wider where they disagree unusually.
+    def interval(self, tails: Sequence[float]) -> tuple[Tensor, Tensor]:
+        """As wide as a typical copy's, on which the `tails` were found; wider where they disagree unusually.
 
         The pool's own far quantiles would follow its one widest draw.
         """
         copies, mean = self.copies(), self.mean
-        lower, upper = (torch.stack([copy.quantile(tail, side) for copy in copies]) for side in (False, True))
-        widths = (upper - lower).clamp(min=SMALLEST_TAIL)
+        lower, upper = (
+            torch.stack([copy.quantile(tail, side) for copy in copies])
+            for tail, side in zip(tails, (False, True), strict=True)
+        )
+        # The stretch is the same at every level, so that intervals nest.
+        variances = torch.stack([torch.add(*copy.variances()) for copy in copies])
         between = torch.stack([copy.mean for copy in copies]).var(0, correction=0)
-        within = torch.stack([torch.add(*copy.variances()) for copy in copies]).mean(0)
-        unusual = (between / within - USUAL_DISAGREEMENT).clamp(min=0)
+        unusual, widths = (between / variances.mean(0) - USUAL_DISAGREEMENT).clamp(min=0), variances.sqrt()
         stretch = self.slack * (1 + unusual).sqrt() * widths.log().mean(0).exp() / widths.mean(0)
         return mean + stretch * (lower.mean(0) - mean), mean + stretch * (upper.mean(0) - mean)
 
     def summary(self, levels: Sequence[Level]) -> Summary:
         aleatoric, epistemic = self.variances()
-        summary = {"prediction": self.mean, "total": aleatoric + epistemic}
+        summary = {"prediction": self.mean}
         for level in levels:
             own = (1 - level.share) / 2
-            tail = own if level.limits is None else math.exp(-level.limits.item())
-            tail = tail if level.assured else min(tail, own)
-            summary[f"lower{level.name}"], summary[f"upper{level.name}"] = self.interval(tail)
-        return summary | {"aleatoric": aleatoric, "epistemic": epistemic}
+            tails = [own] * 2 if level.limits is None else (-level.limits).sigmoid().clamp(max=1 - 1e-12).tolist()
+            tails = tails if level.assured else [min(tail, own) for tail in tails]
+            summary[f"lower{level.name}"], summary[f"upper{level.name}"] = self.interval(tails)
+        if self.lowest is not None:
+            summary = {name: values.clamp(min=self.lowest) for name, values in summary.items()}
+        return summary | {"total": aleatoric + epistemic, "aleatoric": aleatoric, "epistemic": epistemic}
 
     def scores(self, y: Tensor) -> Summary:
         return super().scores(y) | {"crps": self.crps(y)}
@@ -83,6 +91,7 @@ class NumberLikelihood(Likelihood):
     }
     plots = ("predictions",)
     loss = "mse"
+    sides = 2
     baseline_name = "the training rows' mean"
 
     def quick_metrics(self, predictive: Predictive, y: Tensor) -> dict[str, float]:

@@ -1,23 +1,27 @@
 """Reading a target, and telling classes from numbers."""
 
 import re
-from collections import Counter
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from bnnrun.data.limits import MOST_CLASSES
-from bnnrun.data.schema import Target
-from bnnrun.data.tables.columns import FEW, KIND_ROWS, category_keys, is_yes_no, spelling_of
-from bnnrun.data.tables.notation import GAP_WORDS, Notation, looks_like_number
-from bnnrun.data.tables.table import Table, distinct, fold
+from bnnrun.data.limits import LARGEST_VALUE, MOST_CLASSES
+from bnnrun.data.schema import LabelType, Target
+from bnnrun.data.tables.cells import Cells, as_text, distinct, spread_over, type_of
+from bnnrun.data.tables.columns import FEW, KIND_ROWS, spelling_of
+from bnnrun.data.tables.labels import YES_NO, Case, codes_of, fit_keys, is_yes_no, key_of, natural_order
+from bnnrun.data.tables.notation import GAP_WORDS, Notation, is_marked, looks_like_number
+from bnnrun.data.tables.table import Table, fold
 from bnnrun.errors import UsageError, some
 
 Task = Literal["auto", "classification", "regression"]
 REMEDY = "Correct or empty the cell, list its word in dataset.missing, or add dataset.task=classification."
+NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "?")
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9])?")
 
 
 class Labels(NamedTuple):
@@ -25,40 +29,51 @@ class Labels(NamedTuple):
     target: Target
 
 
-def read_target(table: Table, index: int, task: Task, notation: Notation, are_codes: bool = False) -> Labels:
-    """`are_codes` says that whole numbers stand for classes, however many there are."""
-    cells, name = table.cells(index), table.header[index].strip()
-    task = "classification" if task == "auto" and are_codes else task
+def read_target(
+    table: Table,
+    index: int,
+    task: Task,
+    notation: Notation,
+    case: Case = "auto",
+    are_labels: bool = False,
+) -> Labels:
+    """`are_labels` says that every value is a class: whole numbers, however many there are, and words such as NA."""
+    cells, name = table.columns[index], table.header[index].strip()
+    task = "classification" if task == "auto" and are_labels else task
     present = cells.filter(~notation.gaps(cells))
-    spelling = spelling_of(present[:: len(present) // KIND_ROWS + 1], notation)
+    spelling = spelling_of(spread_over(present, KIND_ROWS), notation)
     if task == "auto" and spelling == "date":
         raise UsageError(f"the target {name!r} holds dates. Predict a number, such as days from some start.")
-    if task == "classification" and spelling == "number" and not looks_like_number(present).all():
+    if spelling == "duration" and task != "classification":
+        return Labels(notation.seconds(table, index, REMEDY), Target(classes=None, name=name, unit="seconds"))
+    if task == "classification" and spelling == "number" and not _are_numbers(present):
         spelling = "text"
     if task == "regression" or spelling == "number":
         y = notation.numbers(table, index, REMEDY)
         values = np.unique(y[~np.isnan(y)])
-        are_few_codes = (values == values.round()).all() and len(values) <= min(FEW, len(present) / 5)
-        if task == "regression" or (task == "auto" and not are_few_codes):
+        are_whole = (values == values.round()).all()
+        if task == "regression" or (task == "auto" and not (are_whole and len(values) <= min(FEW, len(present) / 5))):
             return Labels(y, Target(classes=None, name=name))
         classes = [np.format_float_positional(value, trim="-") for value in values[: MOST_CLASSES + 1]]
-        return _classes(np.where(np.isnan(y), np.nan, np.searchsorted(values, y)), classes, name)
-    return _classes(*_text_classes(cells, notation), name)
+        codes = np.where(np.isnan(y), np.nan, np.searchsorted(values, y))
+        return _classes(codes, classes, name, _label_type(cells, classes, table.separator is not None))
+    codes, classes = _text_classes(table, index, notation, case, are_labels)
+    return _classes(codes, classes, name, _label_type(cells, classes, table.separator is not None))
 
 
 def match_target(table: Table, index: int, target: Target, notation: Notation) -> np.ndarray:
-    """The targets of another file, under the training file's reading."""
+    """The targets of a file, under a reading that is already settled."""
     if (classes := target.classes) is None:
-        return notation.numbers(table, index, REMEDY)
-    cells, yes_no = table.cells(index), is_yes_no([fold(name) for name in classes])
-    texts, position = distinct(cells)
-    codes: dict[str, float] = {key: code for code, key in enumerate(category_keys(classes, (), yes_no))}
-    gaps = notation.gaps(pa.chunked_array([texts]))
-    found = [
-        codes.get(key, codes.get(re.sub(r"[.,]0*$", "", key), np.nan if gap else -1))
-        for key, gap in zip(category_keys(texts, notation.missing, yes_no), gaps, strict=True)
-    ]
-    y = np.array(found, np.float64)[position]
+        return (notation.seconds if target.unit == "seconds" else notation.numbers)(table, index, REMEDY)
+    cells = table.columns[index]
+    gaps = notation.gaps(cells)
+    if all(map(PLAIN_NUMBER.fullmatch, classes)) and _are_numbers(cells.filter(~gaps)):
+        values, position = np.unique(notation.numbers(table, index, REMEDY), return_inverse=True)
+        texts = [np.format_float_positional(value, trim="-") for value in values]
+    else:
+        texts, position = distinct(table.text(index))
+    y = np.array(codes_of(texts, classes), np.float64)[position]
+    y[is_marked(cells, notation.missing) | ((y == -1) & gaps)] = np.nan
     if (y == -1).any():
         raise UsageError(f"{table.place(index, int((y == -1).argmax()))} is not a class of the training data.")
     return y
@@ -74,6 +89,11 @@ def strata(y: Tensor) -> Tensor:
     return torch.zeros(len(y), dtype=torch.long) if y.is_floating_point() else y[:, 0]
 
 
+def measured(y: Tensor) -> np.ndarray:
+    """Rows × those targets that are numbers."""
+    return y.numpy()[:, : y.shape[1] * y.is_floating_point()]
+
+
 def fit_target(target: Target, y: Tensor) -> Target:
     if target.classes is not None:
         return target
@@ -81,7 +101,10 @@ def fit_target(target: Target, y: Tensor) -> Target:
         raise UsageError(
             f"the target {target.name!r} has one value in all training rows, so there is nothing to learn."
         )
-    return target.model_copy(update={"mean": y.mean().item(), "std": y.std(correction=0).item()})
+    if y.abs().max() > LARGEST_VALUE:
+        raise UsageError(f"the target {target.name!r} has values over {LARGEST_VALUE:g}. Correct or scale them.")
+    lowest = 0.0 if y.min() >= 0 else None
+    return target.model_copy(update={"mean": y.mean().item(), "std": y.std(correction=0).item(), "lowest": lowest})
 
 
 def require_classes(target: Target, setting: str) -> list[str]:
@@ -90,10 +113,17 @@ def require_classes(target: Target, setting: str) -> list[str]:
     return target.classes
 
 
+def typed_classes(target: Target) -> list[Any] | None:
+    """The classes as the training data had them."""
+    kinds: dict[str, Any] = {"text": str, "whole": int, "number": float, "boolean": lambda name: fold(name) == "true"}
+    return target.classes and list(map(kinds[target.label_type], target.classes))
+
+
 def describe_target(target: Target) -> str:
     name, classes = target.name, target.classes
     if classes is None:
-        return f"Target {name}: a number (dataset.task=classification makes it classes)"
+        kind = f"a number of {target.unit}" if target.unit else "a number"
+        return f"Target {name}: {kind} (dataset.task=classification makes it classes)"
     doubtful = [label for label in classes if fold(label) in GAP_WORDS]
     hint = f"; if {doubtful[0]} marks a gap, add dataset.missing={doubtful[0]}" if doubtful else ""
     if all(label.isdecimal() for label in classes):
@@ -101,7 +131,23 @@ def describe_target(target: Target) -> str:
     return f"Target {name}: {len(classes)} classes ({some(classes)}){hint}"
 
 
-def _classes(y: np.ndarray, classes: list[str], name: str) -> Labels:
+def _are_numbers(cells: Cells) -> bool:
+    return type_of(cells) == "number" or bool(looks_like_number(pc.utf8_trim_whitespace(as_text(cells))).all())
+
+
+def _label_type(cells: Cells, classes: list[str], is_text_file: bool) -> LabelType:
+    """A text file has no types, so its labels have those that pandas would give them."""
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if not is_text_file and (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+        return "text"
+    if {fold(name) for name in classes} == {"true", "false"}:
+        return "boolean"
+    if all(map(PLAIN_NUMBER.fullmatch, classes)):
+        return "number" if any("." in name for name in classes) else "whole"
+    return "text"
+
+
+def _classes(y: np.ndarray, classes: list[str], name: str, label_type: LabelType) -> Labels:
     count, rows = len(classes), int((~np.isnan(y)).sum())
     if count < 2:
         raise UsageError(f"the target {name!r} has {'one value' if count else 'no values'}: there is nothing to learn.")
@@ -109,20 +155,33 @@ def _classes(y: np.ndarray, classes: list[str], name: str) -> Labels:
         raise UsageError(f"the target {name!r} has over {MOST_CLASSES:,} classes, which is the limit.")
     if count > max(FEW, rows / 2):
         raise UsageError(f"the target {name!r} has {count:,} classes in {rows:,} rows. Is it the right one?")
-    return Labels(y, Target(classes=classes, name=name))
+    return Labels(y, Target(classes=classes, name=name, label_type=label_type))
 
 
-def natural_order(name: str) -> list[tuple[int, str]]:
-    return [(len(part.lstrip("0")) if part.isdecimal() else 1000, part) for part in re.findall(r"\d+|\D+", fold(name))]
-
-
-def _text_classes(cells: pa.ChunkedArray, notation: Notation) -> tuple[np.ndarray, list[str]]:
+def _text_classes(
+    table: Table, index: int, notation: Notation, case: Case, are_labels: bool
+) -> tuple[np.ndarray, list[str]]:
     """Each class is named by its most common spelling."""
-    texts, position = distinct(cells)
-    keys = category_keys(texts, notation.missing, is_yes_no(category_keys(texts, notation.missing, yes_no=False)))
+    texts, position = distinct(table.text(index))
+    counts, marked = np.bincount(position), is_marked(pa.chunked_array([texts]), notation.missing)
+    unlabelled = set() if are_labels else _words_for_no_label(texts)
+    given = ["" if gap or fold(text) in unlabelled else text for text, gap in zip(texts, marked, strict=True)]
+    keys = fit_keys(given, counts.tolist(), case, f"the target {table.header[index].strip()!r}")
+    keys = [YES_NO.get(key, key) for key in keys] if is_yes_no(keys) else keys
     names: dict[str, str] = {}
-    for spelling, _ in Counter(dict(enumerate(np.bincount(position)))).most_common():
+    for spelling in np.argsort(-counts, kind="stable"):
         names.setdefault(keys[spelling], texts[spelling])
     order = sorted(names.keys() - {""}, key=natural_order)
     codes = {key: code for code, key in enumerate(order)}
     return np.array([codes.get(key, np.nan) for key in keys])[position], [names[key] for key in order]
+
+
+def _words_for_no_label(texts: list[str]) -> set[str]:
+    """Among codes such as EU, NA is one too. `None` and `-` are often labels, though not beside yes and no."""
+    others = [text for text in texts if fold(text) not in GAP_WORDS]
+    if is_yes_no([key_of(text) for text in others]):
+        return set(GAP_WORDS)
+    if len({key_of(text) for text in texts if fold(text) not in (*NO_LABEL, "")}) < 2:
+        return set()
+    are_codes = all(re.fullmatch("[A-Z]{2,5}", text) for text in others) and any(len(text) == 2 for text in others)
+    return set(NO_LABEL) - ({"na"} if are_codes else set())

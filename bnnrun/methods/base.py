@@ -65,6 +65,7 @@ class Method(nn.Module, ABC, Generic[Own]):
         self.options = options
         self.likelihood = problem.likelihood
         self.train_size = problem.train_size
+        self.widest_layer: int | None = None  # measured when it is first needed
 
     @abstractmethod
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:

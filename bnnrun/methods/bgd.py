@@ -56,7 +56,9 @@ class BayesianGradientDescent(Method[Options]):
         return BGD(self.posterior.pairs(), batch_size=1, eta=self.options.eta, guard=self.options.guard)
 
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
-        nll = self.likelihood.nll(self.posterior(x, self.copies, bool(self.options.paired)), y.repeat(self.copies, 1))
+        nll = self.likelihood.nll(
+            self.posterior.several(x, self.copies, bool(self.options.paired)), y.repeat(self.copies, 1)
+        )
         return Loss(nll, nll)
 
     def loss_scale(self, clock: Clock) -> float:

@@ -1,6 +1,6 @@
 """Implicit BNN: loss = mean NLL + β·KL / N (Trinh, Kaski, Heinonen; arXiv 2010.13498)."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -9,7 +9,7 @@ from torch import Tensor
 from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.errors import UsageError
 from bnnrun.methods.base import GradientOptions, Loss, Problem, VariationalMethod
-from bnnrun.nn.implicit import ImplicitNetwork, parameter_groups
+from bnnrun.nn.implicit import KINDS, ImplicitNetwork, parameter_groups, uncovered
 from bnnrun.options import NonNegative, Positive
 
 
@@ -18,6 +18,7 @@ class Options(GradientOptions):
     samples: Annotated[int, Field(ge=1, le=1024)]
     prior_std: Positive
     spread: NonNegative
+    layers: list[Literal["Linear", "Conv1d", "Conv2d", "Conv3d"]]
     variational_lr_per_component: Positive
 
     def build(self, problem: Problem) -> "ImplicitBNN":
@@ -28,9 +29,9 @@ class ImplicitBNN(VariationalMethod[Options]):
     def __init__(self, options: Options, problem: Problem) -> None:
         super().__init__(options, problem)
         self.components = options.components
-        network = problem.new_network()
+        network, kinds = problem.new_network(), [kind for kind in KINDS if kind.__name__ in options.layers]
         try:
-            self.posterior = ImplicitNetwork(network, options.components, options.prior_std, options.spread)
+            self.posterior = ImplicitNetwork(network, options.components, options.prior_std, options.spread, kinds)
         except ValueError as error:
             raise UsageError(f"{error}. method=bgd covers any layer.") from None
 
@@ -64,7 +65,7 @@ class ImplicitBNN(VariationalMethod[Options]):
         return {"kl": self.posterior.kl().item()}
 
     def uncovered(self) -> list[str]:
-        return self.posterior.uncovered()
+        return uncovered(self.posterior.network)
 
 
 def _repeat_rows(x: Tensor, times: int) -> Tensor:

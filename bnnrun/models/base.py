@@ -1,7 +1,8 @@
 """What every model gives: a plain network, built from an input shape and an output count."""
 
 from abc import abstractmethod
-from typing import Self
+from contextlib import AbstractContextManager, nullcontext
+from typing import ClassVar, Self
 
 import torch
 from torch import nn
@@ -17,6 +18,8 @@ SMALLEST_IMAGE = 8
 class ModelOptions(Section):
     name: str
     dropout: Fraction
+    flattens: ClassVar[bool] = False  # whether every input has weights of its own
+    takes_any_size: ClassVar[bool] = False  # of image, with the same weights
     _stored_code: bytes | None = None
 
     def code(self) -> bytes | None:
@@ -29,6 +32,10 @@ class ModelOptions(Section):
         copy._stored_code = code
         return copy
 
+    def blamed(self, advice: str) -> AbstractContextManager[None]:
+        """Within it, an error of the user's own code becomes a short message."""
+        return nullcontext()
+
     def build_for(self, inputs: Inputs, outputs: int) -> nn.Module:
         """For a model that needs more than a shape, such as which inputs are categories."""
         return self.build(inputs.shape, outputs)
@@ -39,6 +46,8 @@ class ModelOptions(Section):
 
 
 class ImageModelOptions(ModelOptions):
+    takes_any_size = True
+
     @abstractmethod
     def layers(self, channels: int, outputs: int) -> list[nn.Module]: ...
 

@@ -4,8 +4,7 @@ import inspect
 import sys
 import traceback
 import types
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,13 @@ import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
+from bnnrun.data.schema import Inputs
 from bnnrun.errors import UsageError, first_line, suggest
 from bnnrun.models.base import ModelOptions, Shape
+from bnnrun.nn.implicit import KINDS
+from bnnrun.nn.shared_dropout import DROPOUTS
 
-TRIAL_ROWS = 7
+TRIAL_ROWS = (3, 2)
 MODULE = "bnnrun_custom_model"
 
 
@@ -42,9 +44,12 @@ class Options(ModelOptions):
         except OSError as error:
             raise UsageError(f"model.source: cannot read {self.file} ({error.strerror}).") from None
 
-    def build(self, input_shape: Shape, outputs: int) -> nn.Module:
+    def build_for(self, inputs: Inputs, outputs: int) -> nn.Module:
+        return self.build(inputs.shape, outputs, getattr(inputs, "are_codes", False))
+
+    def build(self, input_shape: Shape, outputs: int, are_codes: bool = False) -> nn.Module:
         name, code = self.source.rpartition(":")[2], self.code()
-        with self._users_code():
+        with self.blamed("The network is built as NAME(input_shape, outputs), and called with one batch."):
             module = sys.modules[MODULE] = types.ModuleType(MODULE)
             module.__file__ = str(self.file)
             exec(compile(code, self.file, "exec"), vars(module))
@@ -57,11 +62,18 @@ class Options(ModelOptions):
             network = factory(input_shape, outputs, **extra)
             if not isinstance(network, nn.Module) or not list(network.parameters()):
                 raise UsageError(f"{name}(input_shape, outputs) should return an nn.Module with parameters.")
-            _try_out(network, input_shape, outputs)
-        return nn.Sequential(_Contiguous(), network)
+            wrapped = nn.Sequential(entry := _Entry(), network, _MainOutput())
+            try:
+                _try_out(wrapped, input_shape, outputs)
+            except RuntimeError:
+                if not are_codes:
+                    raise
+                entry.dtype = torch.long  # as nn.Embedding needs
+                _try_out(wrapped, input_shape, outputs)
+        return wrapped
 
     @contextmanager
-    def _users_code(self) -> Iterator[None]:
+    def blamed(self, advice: str) -> Iterator[None]:
         """The file can import its neighbours, as a script can, and its errors name their line."""
         sys.path.insert(0, str(self.file.parent))
         try:
@@ -73,39 +85,59 @@ class Options(ModelOptions):
                 frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.file)
             ]
             place = f"{self.file.name}, line {lines[-1]}" if lines else self.file.name
-            raise UsageError(
-                f"{place}: {type(error).__name__}: {first_line(error)}\n"
-                "The network is built as NAME(input_shape, outputs), and called with one batch."
-            ) from None
+            if "indices" in str(error) or isinstance(error, IndexError):
+                advice = "If the inputs are ids, give them with dataset=arrays and dataset.standardize=false."
+            raise UsageError(f"{place}: {type(error).__name__}: {first_line(error)}\n{advice}") from None
         finally:
             sys.path.remove(str(self.file.parent))
 
 
-class _Contiguous(nn.Module):
+class _Entry(nn.Module):
     """Batches of images are channels-last, on which `.view` fails."""
 
+    dtype: torch.dtype | None = None
+
     def forward(self, x: Tensor) -> Tensor:
-        return x.contiguous()
+        return x.to(dtype=self.dtype).contiguous()
+
+
+class _MainOutput(nn.Module):
+    """Of several, the first, or the one called `logits`. Auxiliary heads are not trained."""
+
+    def forward(self, outputs: Any) -> Any:
+        if isinstance(outputs, Mapping):
+            return outputs.get("logits", outputs)
+        return outputs[0] if isinstance(outputs, tuple | list) and outputs else outputs
 
 
 def _try_out(network: nn.Module, input_shape: Shape, outputs: int) -> None:
-    """Check the output's shape, and mark the layers in which a method cannot draw noise for each example."""
-    layers = [module for module in network.modules() if type(module) in (nn.Linear, nn.Conv2d)]
-    calls: Counter[nn.Module] = Counter()
+    """Check the output's shape, and see where each layer has its batch, by what changes with the number of rows."""
+    layers = [module for module in network.modules() if type(module) in KINDS or isinstance(module, DROPOUTS)]
+    shapes: dict[nn.Module, dict[int, list[torch.Size]]] = {
+        layer: {rows: [] for rows in TRIAL_ROWS} for layer in layers
+    }
 
-    def count(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
-        calls[layer] += 1 if arguments and arguments[0].dim() > 1 and len(arguments[0]) == TRIAL_ROWS else 2
+    def note(layer: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        shapes[layer][rows].append([*arguments, *keywords.values()][0].shape)
 
-    hooks = [layer.register_forward_pre_hook(count) for layer in layers]
-    with torch.no_grad():
-        result = network.eval()(torch.zeros(TRIAL_ROWS, *input_shape))
-    network.train()
-    for hook in hooks:
-        hook.remove()
-    if not isinstance(result, Tensor) or result.shape != (TRIAL_ROWS, outputs):
-        found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
-        raise UsageError(f"the network returns {found} for {TRIAL_ROWS} examples; ({TRIAL_ROWS}, {outputs}) is needed.")
-    for layer in layers:
-        # Methods replace these two exact types alone. A subclass gets weight noise, or is named as not covered.
-        if calls[layer] != 1:
+    hooks = [layer.register_forward_pre_hook(note, with_kwargs=True) for layer in layers]
+    try:
+        for rows in TRIAL_ROWS:
+            with torch.no_grad():
+                result = network.eval()(torch.zeros(rows, *input_shape))
+            if not isinstance(result, Tensor) or result.shape != (rows, outputs):
+                found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
+                raise UsageError(f"the network returns {found} for {rows} examples; ({rows}, {outputs}) is needed.")
+    finally:
+        network.train()
+        for hook in hooks:
+            hook.remove()
+    for layer, seen in shapes.items():
+        if isinstance(layer, DROPOUTS):
+            pairs = (
+                pair for calls in zip(*seen.values(), strict=False) for pair in enumerate(zip(*calls, strict=False))
+            )
+            vars(layer)["batch_axes"] = {axis for axis, (size, other) in pairs if size != other}
+        elif not all(len(calls) == 1 and len(calls[0]) > 1 and calls[0][0] == rows for rows, calls in seen.items()):
+            # Methods change the exact types alone. A subclass gets weight noise, or is named as not covered.
             layer.__class__ = type(f"{type(layer).__name__} that is not called once on the batch", (type(layer),), {})

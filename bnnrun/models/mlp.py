@@ -13,6 +13,7 @@ class Options(ModelOptions):
     hidden: Annotated[int, Field(ge=1, le=65_536)]
     layers: Annotated[int, Field(ge=0, le=1000)]
     init: Literal["torch", "he"]
+    flattens = True
 
     def build(self, input_shape: Shape, outputs: int) -> nn.Module:
         width = math.prod(input_shape)

@@ -1,14 +1,15 @@
 """A Gaussian N(μ, σ²) on every parameter of a network, with θ = μ + σε inside the autograd graph."""
 
 import math
-from typing import Literal
+from collections import Counter
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from bnnrun.nn.gaussian_layers import GaussianLayer, LocalConv2d, LocalLinear, WeightsLinear
-from bnnrun.nn.surgery import rebuild_as, replace_layers
+from bnnrun.nn.surgery import Loan, has_own_forward, lend_again_in_backward, lending, switch_off_fused_paths
 
 Estimator = Literal["weights", "local"]
 LAYERS: dict[str, dict[type, type[GaussianLayer]]] = {
@@ -32,29 +33,35 @@ class MeanField(nn.Module):
         if estimator not in LAYERS:
             raise ValueError(f"estimator must be 'weights' or 'local', not {estimator!r}")
         kinds = LAYERS[estimator]
-        owners = [id(parameter) for module in network.modules() for parameter in module.parameters(recurse=False)]
-
-        def convert(layer: nn.Module) -> nn.Module:
-            # A weight shared between two layers must be drawn once for both.
-            own = all(p.requires_grad and owners.count(id(p)) == 1 for p in layer.parameters(recurse=False))
-            return rebuild_as(kinds[type(layer)], layer) if type(layer) in kinds and own else layer
-
-        self.network = replace_layers(network, convert)
-        self.log_scale = log_scale
-        trained = {name: mean for name, mean in self.network.named_parameters() if mean.requires_grad}
-        self.names, self.means = list(trained), list(trained.values())
+        owners = Counter(
+            id(parameter) for module in network.modules() for parameter in module.parameters(recurse=False)
+        )
+        for layer in network.modules():
+            own = dict(layer.named_parameters(recurse=False))
+            # A weight shared between two layers must be drawn once for both, and a computed one has no σ of its own.
+            is_plain = "weight" in own and own.keys() <= {"weight", "bias"}
+            if type(layer) in kinds and is_plain and all(p.requires_grad and owners[id(p)] == 1 for p in own.values()):
+                layer.__class__ = kinds[type(layer)]
+        switch_off_fused_paths(network)
+        self.network, self.log_scale, self.may_recompute = network, log_scale, has_own_forward(network)
+        self.names = [name for name, mean in network.named_parameters() if mean.requires_grad]
+        paths = [name.rpartition(".") for name in self.names]
+        self.places = [(network.get_submodule(owner), leaf) for owner, _, leaf in paths]
         start = math.log(sigma0) if log_scale else sigma0
         self.scales = nn.ParameterList(torch.full_like(mean, start) for mean in self.means)
-        self.scale_list = list(self.scales)  # going through a ParameterList is slow for a small network's step
-        paths = [name.rpartition(".") for name in self.names]
-        self.places = [(self.network.get_submodule(owner), f"{leaf}_sigma") for owner, _, leaf in paths]
         self.batching = [module for module in self.network.modules() if isinstance(module, WeightsLinear)]
         uses = [module for _, module in self.network.named_modules(remove_duplicate=False)]
         if isinstance(first := _opening_layer(self.network), WeightsLinear) and uses.count(first) == 1:
             first.opens = True
 
+    @property
+    def means(self) -> list[Any]:
+        """Looked up each time, since loading a state may put other tensors in their places."""
+        return [owner._parameters[leaf] for owner, leaf in self.places]
+
     def sigmas(self) -> list[Tensor]:
-        return [scale.exp() if self.log_scale else scale for scale in self.scale_list]
+        scales: Any = self.scales._parameters.values()  # going through a ParameterList is slow for a small step
+        return [scale.exp() if self.log_scale else scale for scale in scales]
 
     def mean_sigma(self) -> float:
         return sum(sigma.sum().item() for sigma in self.sigmas()) / sum(mean.numel() for mean in self.means)
@@ -76,27 +83,42 @@ class MeanField(nn.Module):
         }
         return functional_call(self.network, drawn, (x,))
 
-    def forward(self, x: Tensor, copies: int = 1, paired: bool = False) -> Tensor:
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The network's own outputs for its own arguments, under one draw."""
+        return self._pass(args, kwargs, [])
+
+    def several(self, x: Tensor, copies: int, paired: bool) -> Tensor:
         """The outputs of `copies` draws, one batch after another. `paired` uses each ε twice, as ε and −ε."""
-        drawn, lent = {}, []
-        for name, (owner, slot), mean, sigma in zip(self.names, self.places, self.means, self.sigmas(), strict=True):
+        if copies == 1:
+            return self._pass((x,), {}, [])
+        if not self.training:
+            raise ValueError("in evaluation mode a pass takes one draw")
+        if not any(layer.opens for layer in self.batching):
+            x = x.repeat(copies, *[1] * (x.dim() - 1))
+        settings = {"copies": copies, "paired": paired and copies % 2 == 0}
+        return self._pass((x,), {}, [(vars(layer), *item) for layer in self.batching for item in settings.items()])
+
+    def _pass(self, args: tuple[Any, ...], kwargs: dict[str, Any], loans: list[Loan]) -> Any:
+        drawn = {}
+        for name, (owner, leaf), mean, sigma in zip(self.names, self.places, self.means, self.sigmas(), strict=True):
             if self.training and isinstance(owner, GaussianLayer):
                 # Straight into the instance: nn.Module would register σ as a second parameter.
-                vars(owner)[slot] = sigma
-                lent.append((owner, slot))
+                loans.append((vars(owner), f"{leaf}_sigma", sigma))
             else:
                 drawn[name] = torch.addcmul(mean, sigma, mean.new_empty(mean.shape).normal_())
-        for layer in self.batching:
-            vars(layer).update(copies=copies, paired=paired and copies % 2 == 0)
-        try:
-            if copies > 1 and drawn:
-                raise ValueError("this network takes one draw a pass")
-            if copies > 1 and not any(layer.opens for layer in self.batching):
-                x = x.repeat(copies, *[1] * (x.dim() - 1))
-            return functional_call(self.network, drawn, (x,)) if drawn else self.network(x)
-        finally:
-            for owner, slot in lent:
-                vars(owner)[slot] = None
+        with lending(loans):
+            outputs = functional_call(self.network, drawn, args, kwargs) if drawn else self.network(*args, **kwargs)
+        if self.may_recompute and torch.is_grad_enabled():
+            of_mean = {
+                id(mean): drawn[name] for name, mean in zip(self.names, self.means, strict=True) if name in drawn
+            }
+            places = [
+                (module._parameters, *item) for module in self.network.modules() for item in module._parameters.items()
+            ]
+            lend_again_in_backward(
+                outputs, loans + [(own, key, of_mean[id(mean)]) for own, key, mean in places if id(mean) in of_mean]
+            )
+        return outputs
 
 
 def _opening_layer(network: nn.Module) -> nn.Module:

@@ -1,11 +1,17 @@
-"""Swapping the layers of an existing network while its `forward` stays as it is."""
+"""Changing the layers of an existing network while its `forward` stays as it is."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
-Layer = TypeVar("Layer", bound=nn.Module)
+# A value for one key of a module's attributes or parameters.
+Loan = tuple[dict[str, Any], str, Any]
+_ABSENT = object()
 
 
 def replace_layers(network: nn.Module, convert: Callable[[nn.Module], nn.Module]) -> nn.Module:
@@ -23,16 +29,57 @@ def replace_layers(network: nn.Module, convert: Callable[[nn.Module], nn.Module]
     return visit(network)
 
 
-def rebuild_as(kind: type[Layer], layer: nn.Module, **extra: Any) -> Layer:
-    """A `kind` (a subclass of the layer's own type) that takes over the layer's weight and bias."""
-    if isinstance(layer, nn.Linear):
-        names = ["in_features", "out_features"]
-    else:
-        names = "in_channels out_channels kernel_size stride padding dilation groups padding_mode".split()  # noqa: SIM905
-    settings = {name: getattr(layer, name) for name in names}
-    rebuilt = kind(**settings, bias=layer.bias is not None, **extra)
-    weight = layer.weight
-    assert isinstance(weight, Tensor)
-    rebuilt.to(weight.device, weight.dtype).train(layer.training)
-    rebuilt.weight, rebuilt.bias = weight, layer.bias
-    return rebuilt
+def switch_off_fused_paths(network: nn.Module) -> None:
+    """In evaluation, torch's encoder layer bypasses its own sublayers unless it has a hook."""
+    for module in network.modules():
+        if isinstance(module, nn.TransformerEncoderLayer):
+            module.register_forward_pre_hook(_do_nothing)
+        elif isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False
+
+
+def has_own_forward(network: nn.Module) -> bool:
+    return not all(type(module).__module__.startswith(("torch.nn.", "bnnrun.")) for module in network.modules())
+
+
+@contextmanager
+def lending(loans: Sequence[Loan]) -> Iterator[None]:
+    usual = _held(loans)
+    _put(loans)
+    try:
+        yield
+    finally:
+        _put(usual)
+
+
+def lend_again_in_backward(outputs: Any, loans: Sequence[Loan]) -> None:
+    """Gradient checkpointing runs parts of `forward` again during the backward pass, and must meet the same draw."""
+    usual = _held(loans)
+
+    def lend(gradient: Tensor) -> None:
+        def give_back() -> None:
+            _put(usual)
+
+        _put(loans)
+        weakref.finalize(give_back, _put, usual)  # a pass that fails drops its callbacks
+        torch.autograd.Variable._execution_engine.queue_callback(give_back)
+
+    for output in tree_leaves(outputs):
+        if isinstance(output, Tensor) and output.grad_fn is not None:
+            output.register_hook(lend)
+
+
+def _held(loans: Sequence[Loan]) -> list[Loan]:
+    return [(place, key, place.get(key, _ABSENT)) for place, key, _ in loans]
+
+
+def _put(loans: Sequence[Loan]) -> None:
+    for place, key, value in loans:
+        if value is _ABSENT:
+            place.pop(key, None)
+        else:
+            place[key] = value
+
+
+def _do_nothing(module: nn.Module, arguments: Any) -> None:
+    pass

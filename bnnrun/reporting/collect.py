@@ -5,9 +5,10 @@ import json
 import math
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from bnnrun.runs.identity import defining
 
 SEEDS = ("seed", "dataset.seed", "fingerprints.split")
 # These are only names for what other keys hold in full.
-ALIASES = ("recipe", "dataset.kind", "dataset.path", "dataset.val_path", "dataset.test_path")
+ALIASES = ("recipe", "dataset.kind")
 NAMES = ("method.name", "model.name", "dataset.name")
 SAME_DATA = ("dataset.name", "fingerprints.data", "dataset.target", "dataset.stream")
 
@@ -41,6 +42,27 @@ class Run:
     result: dict[str, Any]
     retest: dict[str, Any] | None  # from `bnnrun test`
     ood: dict[str, Any] | None
+
+    def sample(self, count: int) -> int | None:
+        """None for the whole test set, whose size may differ from seed to seed."""
+        return None if count == self.result["test"]["n"] else count
+
+    @cached_property
+    def ood_figures(self) -> dict[str, tuple[float | None, str, int]]:
+        """Each with the sample and the draws that it was measured on."""
+        if self.ood is None:
+            return {}
+        figures = {}
+        for name, scores in self.ood["detection"].items():
+            own = self.ood.get("against", {}).get(name, {})
+            sample = f"{self.sample(own.get('test_n', self.ood['n'])) or 'all'}+{own.get('n')}"
+            for score, metrics in scores.items():
+                for metric, value in metrics.items():
+                    figures[f"{metric}_{score}_{name}"] = (value, sample, own.get("draws", self.ood["draws"]))
+        for sweep in ("gaussian", "salt_pepper"):
+            if noisy := [row["nll"] for row in read_rows(self.folder / f"ood/{sweep}.csv")[1:] if "nll" in row]:
+                figures[f"nll_{sweep}"] = (fmean(noisy), str(self.sample(self.ood["n"]) or ""), self.ood["draws"])
+        return figures
 
 
 @dataclass
@@ -73,14 +95,24 @@ class Group:
             for name, own in totals.items()
         ]
 
-    def checked_runs(self) -> list[Run]:
-        """The runs with `ood` results, as far as they were measured alike."""
-        kinds = [run.ood and (run.ood["draws"], run.ood["n"]) for run in self.runs]
-        usual = Counter(filter(None, kinds)).most_common(1)
-        return [run for run, kind in zip(self.runs, kinds, strict=True) if usual and kind == usual[0][0]]
+    def checked_runs(self, size: int | None) -> list[Run]:
+        """The runs whose noise sweeps took that sample of the test set, as far as they have the same draws."""
+        runs = [run for run in self.runs if run.ood and run.sample(run.ood["n"]) == size]
+        most = max((run.ood["draws"] for run in runs if run.ood), default=0)
+        return [run for run in runs if run.ood and run.ood["draws"] == most]
 
-    def estimates(self) -> dict[str, Estimate]:
-        figures = [_test_figures(result) for result in self.results()] + list(map(_ood_figures, self.checked_runs()))
+    def estimates(self, section: list["Group"]) -> dict[str, Estimate]:
+        """An `ood` figure that the section's runs measured in several ways gets a name for each."""
+        samples: dict[str, set[str]] = defaultdict(set)
+        draws: dict[str, set[int]] = defaultdict(set)
+        for group in section:
+            for name, (_, sample, count) in (item for run in group.runs for item in run.ood_figures.items()):
+                samples[name].add(sample)
+                draws[name] |= {count} if group is self else set()
+        figures = [_test_figures(result) for result in self.results()]
+        for name, (value, sample, count) in (item for run in self.runs for item in run.ood_figures.items()):
+            ending = f"_n{sample}" * bool(sample and len(samples[name]) > 1) + f"_{count}draws" * (len(draws[name]) > 1)
+            figures.append({name + ending: value})
         values: dict[str, list[float]] = {}
         for name, value in (item for one_run in figures for item in one_run.items()):
             if value is not None:
@@ -179,8 +211,6 @@ def _read_run(folder: RunFolder) -> Run:
         retest = None
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
-    if "model.source" in settings:  # the file's contents have a fingerprint, but one file may hold several networks
-        settings["model.source"] = settings["model.source"].rpartition(":")[2]
     return Run(folder, settings, Path(stored["dataset"].get("path", "")).name, result, retest, current("ood"))
 
 
@@ -197,17 +227,3 @@ def _test_figures(result: dict[str, Any]) -> dict[str, float | None]:
         figures |= {name: result["continual"][name] for name in ("mean_accuracy", "forgetting")}
     figures["val_nll"] = result.get("val", {}).get("nll")
     return figures | {"draws": result["draws"], "train_seconds": result["train_seconds"]}
-
-
-def _ood_figures(run: Run) -> dict[str, float | None]:
-    assert run.ood is not None
-    figures: dict[str, float | None] = {
-        f"{metric}_{score}_{name}": value
-        for name, scores in run.ood["detection"].items()
-        for score, metrics in scores.items()
-        for metric, value in metrics.items()
-    }
-    for sweep in ("gaussian", "salt_pepper"):
-        if noisy := [row["nll"] for row in read_rows(run.folder / f"ood/{sweep}.csv")[1:] if "nll" in row]:
-            figures[f"nll_{sweep}"] = fmean(noisy)
-    return figures

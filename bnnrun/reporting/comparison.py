@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
@@ -25,9 +26,8 @@ HEADLINES = {
     "ece_uncalibrated": "ECE uncal.",
     "coverage95": "coverage",
     "train_seconds": "training (s)",
-    "nll_gaussian": "NLL in noise",
 }
-DETECTION = "auroc_total_"
+UNDER_SHIFT = {"nll_gaussian": "NLL in noise", "auroc_total_": "AUROC "}  # the names go on
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -64,8 +64,13 @@ class Section:
 
     def headlines(self) -> dict[str, str]:
         present = dict.fromkeys(name for line in self.lines for name in line.estimates)
-        against = {name: f"AUROC {name.removeprefix(DETECTION)}" for name in present if name.startswith(DETECTION)}
-        return {name: title for name, title in HEADLINES.items() if name in present} | against
+        shifted = {
+            name: title + re.sub(r"_(n[\w+]*\d|\d+draws)$", r" (\1)", name.removeprefix(start))
+            for start, title in UNDER_SHIFT.items()
+            for name in present
+            if name.startswith(start)
+        }
+        return {name: title for name, title in HEADLINES.items() if name in present} | shifted
 
     def cells(self) -> tuple[list[str], list[list[str]], int]:
         """The header, the rows, and how many of the columns are text."""
@@ -105,7 +110,7 @@ def sections_of(groups: list[Group]) -> list[Section]:
     for (name, data, target, stream), found in groupby(groups, lambda g: [g.settings.get(key) for key in SAME_DATA]):
         members = list(found)
         lines = [
-            Line(number, group, differences, group.estimates())
+            Line(number, group, differences, group.estimates(members))
             for number, (group, differences) in enumerate(
                 zip(members, differing_settings(members), strict=True), count + 1
             )

@@ -46,9 +46,11 @@ def _plots(lines: list[Line]) -> Iterator[tuple[str, str]]:
         ("Reliability on the test set", "confidence", "accuracy", _reliability),
         ("Mean accuracy on the tasks so far", "after task", "accuracy", _tasks_so_far),
     ]
+    sizes = [run.sample(run.ood["n"]) for line in lines for run in line.group.runs if run.ood]
+    largest = None if None in sizes else max(filter(None, sizes), default=None)
     for sweep, name in (("gaussian", "Gaussian noise"), ("salt_pepper", "salt and pepper")):
         for key, label in (("total_mean", "total uncertainty"), ("epistemic_mean", "epistemic uncertainty")):
-            plots.append((f"{label.capitalize()} under {name}", "level p", label, _from_sweep(sweep, key)))
+            plots.append((f"{label.capitalize()} under {name}", "level p", label, _from_sweep(sweep, key, largest)))
     for title, across, up, curve_of in plots:
         curves = [curve_of(line.group) for line in lines]
         if not any(x for x, _ in curves):
@@ -93,9 +95,9 @@ def _kept_epoch(group: Group) -> float:
     return median_low(kept) if kept and all(kept) else max(last, default=0)
 
 
-def _from_sweep(sweep: str, key: str) -> Callable[[Group], Curve]:
+def _from_sweep(sweep: str, key: str, size: int | None) -> Callable[[Group], Curve]:
     name = f"ood/{sweep}.csv"
-    return lambda group: _mean_curve([read_rows(run.folder / name) for run in group.checked_runs()], "level", key)
+    return lambda group: _mean_curve([read_rows(run.folder / name) for run in group.checked_runs(size)], "level", key)
 
 
 def _mean_curve(tables: list[Rows], across: str, up: str) -> Curve:

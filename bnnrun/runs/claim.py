@@ -8,11 +8,12 @@ from pathlib import Path
 from bnnrun.config import Config
 from bnnrun.data.splits import Data
 from bnnrun.errors import UsageError, some
-from bnnrun.files import replacing, write_json
+from bnnrun.files import replacing, require_replaceable, write_json
 from bnnrun.runs import identity
-from bnnrun.runs.folder import MODEL_FILE, RunFolder
+from bnnrun.runs.folder import MODEL_FILE, OUTPUTS, RunFolder
 from bnnrun.runs.migration import FORMAT
 from bnnrun.runs.trained import require_same_data
+from bnnrun.runs.whereabouts import describe_files
 
 log = logging.getLogger(__name__)
 
@@ -24,24 +25,33 @@ def claim(
     fingerprints = {"data": data.fingerprint, "split": data.split_fingerprint, "source": identity.source_fingerprint()}
     if (code := config.model.code()) is not None:
         fingerprints["model"] = hashlib.sha256(code).hexdigest()
-    stored = {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints}
+    stored = {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints, "files": describe_files(config)}
     folder = resume or RunFolder(Path(config.out) / (config.name or identity.default_name(stored)))
     stack.enter_context(folder.locked())
     if resume is not None:
         require_same_data(folder, data)
     elif reset and folder.holds_run():
+        if used := [path for path in config.dataset.paths.values() if folder.owns(path)]:
+            raise UsageError(
+                f"reset=true would remove {used[0]}, which this run is to learn from. Choose another name."
+            )
         folder.clear()
     if not folder.holds_run():
-        write_json(folder / "config.json", stored)
+        require_replaceable(folder / "plots" / name for name in OUTPUTS["plots"].split())
+        write_json(folder / "config.json", stored, claimed=True)
     elif resume is None and (changed := identity.differences(folder.stored_config(), stored)):
         raise UsageError(
             f"{folder} holds a different experiment. What differs: {some(changed, 3)}.\n"
             f"Choose another name, replace it with reset=true, or go on with it: bnnrun resume {folder.quoted}"
         )
+    elif resume is None and folder.stored_config() != stored:  # the data may have moved
+        write_json(folder / "config.json", stored, claimed=True)
     if code is not None and not (folder / MODEL_FILE).exists():
-        with replacing(folder / MODEL_FILE) as file:
+        with replacing(folder / MODEL_FILE, claimed=True) as file:
             file.write(code)
-    return folder, folder.result().get("status") == "finished"
+    if not (complete := folder.result().get("status") == "finished"):
+        folder.output("plots")
+    return folder, complete
 
 
 def note_changed_source(folder: RunFolder) -> None:
@@ -51,4 +61,4 @@ def note_changed_source(folder: RunFolder) -> None:
         # It is now the work of two sources, and must be pooled with the runs of neither.
         sources = [*str(stored["fingerprints"].get("source")).split("+"), identity.source_fingerprint()]
         stored["fingerprints"]["source"] = "+".join(dict.fromkeys(sources))
-        write_json(folder / "config.json", stored)
+        write_json(folder / "config.json", stored, claimed=True)

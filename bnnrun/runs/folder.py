@@ -1,5 +1,7 @@
 """A run's folder: finding it, locking it, and knowing which files in it are bnnrun's."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,24 +12,21 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bnnrun.errors import UsageError
-from bnnrun.files import PARTIAL, read_json
+from bnnrun.files import LEDGER, PARTIAL, adopt, is_ours, read_json, require_replaceable
 from bnnrun.runs.migration import FORMAT, migrate_config
 
 DEFAULT_OUT = Path("experiments")
 LOCK = ".lock"
 MODEL_FILE = "custom_model.copy.py"
-# Everything that bnnrun writes, and so all that `reset` may remove. config.json goes last: it marks the folder as
-# a run, so a reset that is cut short can be repeated.
-WRITTEN = """
-    result.json checkpoint.pt history.csv train.log custom_model.copy.py
-    plots/learning_curves.png plots/reliability.png plots/predictions.png plots/fit.png plots/continual.png
-    plots/confusion.png plots/ranking.png
-    {dataset}/result.json {dataset}/predictions.npy {dataset}/rows.npy
-    ood/result.json ood/gaussian.csv ood/gaussian.png ood/salt_pepper.csv ood/salt_pepper.png ood/detection_*.png
-    prune/result.csv prune/result.json prune/sparsity.png
-    tensorboard/events.out.tfevents.*
-    config.json
-"""
+# config.json goes last: it marks the folder as a run, so a reset that is cut short can be repeated.
+CORE_FILES = ("result.json", "checkpoint.pt", "history.csv", "train.log", MODEL_FILE, "config.json")
+# What commands write in each subfolder; "test" stands for the one that is named after the dataset.
+OUTPUTS = {
+    "plots": "learning_curves.png reliability.png predictions.png fit.png continual.png confusion.png ranking.png",
+    "test": "result.json predictions.npy rows.npy",
+    "ood": "result.json gaussian.csv gaussian.png salt_pepper.csv salt_pepper.png",
+    "prune": "result.json result.csv sparsity.png",
+}
 
 
 @dataclass(frozen=True)
@@ -68,10 +67,48 @@ class RunFolder:
         if (self / "config.json").exists():
             self.stored_config()
             return True
-        taken = [path.name for pattern in WRITTEN.split() for path in self.path.glob(pattern)]
-        if taken:
+        if taken := [name for name in CORE_FILES if os.path.lexists(self / name)]:
             raise UsageError(f"{self} holds a {taken[0]} that belongs to no run. Choose another name.")
         return False
+
+    def output(self, kind: str) -> Path:
+        """The subfolder for one kind of `OUTPUTS`, once it is certain that no file of the user's is in the way."""
+        folder = self._subfolder(kind)
+        adopt(self._from_before_ledgers(kind))
+        require_replaceable(folder / name for name in OUTPUTS[kind].split())
+        return folder
+
+    def owns(self, path: Path) -> bool:
+        return path.exists() and any(path.samefile(own) for own in self.own_files())
+
+    def own_files(self) -> list[Path]:
+        """Everything that bnnrun wrote here, and so all that `reset` may remove."""
+        found = list(self.path.glob("tensorboard/events.out.tfevents.*"))
+        for kind in OUTPUTS:
+            folder = self._subfolder(kind)
+            found += [*self._from_before_ledgers(kind), *filter(is_ours, folder.glob("*"))]
+            found += [*folder.glob(f".*{PARTIAL}"), *folder.glob(LEDGER)]
+        found += [self / name for name in CORE_FILES if (self / name).exists()]
+        return [path for path in found if path.parent.resolve().is_relative_to(self.path.resolve())]
+
+    def _subfolder(self, kind: str) -> Path:
+        return self / (Path(self.stored_config()["dataset"]["name"]).name if kind == "test" else kind)
+
+    def _from_before_ledgers(self, kind: str) -> list[Path]:
+        """Format 1 kept none. A subfolder's result.json shows who wrote it."""
+        folder, names = self._subfolder(kind), OUTPUTS[kind].split()
+        with suppress(UsageError):
+            marker = read_json(self / "config.json" if kind == "plots" else folder / "result.json")
+            if (
+                marker.get("format") == 1
+                and marker.keys() & {"steps", "fingerprints"}
+                and not (folder / LEDGER).exists()
+            ):
+                names += [
+                    f"detection_{re.sub(r'[^A-Za-z0-9_.-]', '_', own)}.png" for own in marker.get("detection", ())
+                ]
+                return [folder / name for name in dict.fromkeys(names) if (folder / name).is_file()]
+        return []
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -85,18 +122,18 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"cannot write to {self}: {error.strerror}. Choose another out= or name=.") from None
         try:
+            for left in self.path.glob(f".*{PARTIAL}"):  # by a process that was killed
+                if left.name[1:].startswith(CORE_FILES):
+                    left.unlink()
             yield
         finally:
             lock.release()
 
     def clear(self) -> None:
-        dataset = Path(self.stored_config()["dataset"]["name"]).name
-        for pattern in [f".*{PARTIAL}", *WRITTEN.format(dataset=dataset).split()]:
-            for path in list(self.path.glob(pattern)):
-                if path.parent.resolve().is_relative_to(self.path.resolve()):
-                    path.unlink()
-                    with suppress(OSError):  # not empty
-                        path.parent.rmdir()
+        for path in self.own_files():
+            path.unlink()
+            with suppress(OSError):  # not empty
+                path.parent.rmdir()
 
 
 def find_run(given: str | None) -> RunFolder:

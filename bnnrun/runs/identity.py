@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Any
 
 # These say where and how a run is carried out, or how much it logs, and not what it computes.
+# Files count by their contents, which have fingerprints.
 INCIDENTAL = {
     "format",
     "name",
     "out",
     "device",
+    "files",
     "dataset.root",
+    "dataset.path",
+    "dataset.val_path",
+    "dataset.test_path",
     "dataset.memory_gb",
     "trainer.processes",
     "trainer.checkpoint_every",
@@ -39,12 +44,12 @@ def source_fingerprint() -> str:
 
 def defining(stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """The part of a config.json that defines the experiment, under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in stored.items():
-        if isinstance(value, dict):
-            flat.update(defining(value, f"{prefix}{key}."))
-        elif f"{prefix}{key}" not in INCIDENTAL:
-            flat[f"{prefix}{key}"] = value
+        if (name := f"{prefix}{key}") not in INCIDENTAL:
+            flat |= defining(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    if "model.source" in flat:  # one file may hold several networks
+        flat["model.source"] = flat["model.source"].rpartition(":")[2]
     return flat
 
 

@@ -3,26 +3,31 @@
 from typing import Any
 
 FORMAT = 2
-# Format 1 split at random, whatever tied the rows together. Its test rows must stay the same.
-SPLIT_AT_RANDOM = {
-    "table": {"repeats": "none", "val_path": None, "group": ["none"], "time": "none"},
-    "images": {"repeats": "none", "val_path": None},
-    "arrays": {"repeats": "none"},
+# Format 1 kept every row and split at random, whatever tied the rows together. Its test rows must stay the same.
+AS_READ_THEN = {"repeats": "none", "case": "ignore"}
+DATASETS = {
+    "table": AS_READ_THEN
+    | {"val_path": None, "group": ["none"], "time": "none"}
+    | {"sheet": None, "totals": "keep", "wild": "keep"},
+    "images": AS_READ_THEN | {"val_path": None},
+    "arrays": AS_READ_THEN | {"standardize": True, "wild": "keep"},
 }
 
 
 def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format"] == FORMAT:
         return stored
+    method = stored["method"]
     added = {
-        "dataset": SPLIT_AT_RANDOM.get(stored["dataset"]["kind"], {}),
+        "dataset": DATASETS.get(stored["dataset"]["kind"], {}),
         "likelihood": {"name": "auto"},
         "trainer": {"folds": 1, "patience": None},
-        "method": {"paired": None}
-        if stored["method"].get("estimator") == "local" and "paired" in stored["method"]
-        else {},
+        "method": ({"paired": None} if method.get("estimator") == "local" and "paired" in method else {})
+        | ({"layers": ["Linear", "Conv2d"]} if method["name"] == "ibnn" else {}),
     }
-    return stored | {section: stored[section] | keys for section, keys in added.items()} | {"format": FORMAT}
+    return (
+        stored | {section: stored[section] | keys for section, keys in added.items()} | {"format": FORMAT, "files": {}}
+    )
 
 
 def migrate_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
@@ -33,6 +38,8 @@ def migrate_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
     selection = {"best_score": best_score, "kept_epoch": epoch, "kept_state": state}
     if finished:
         progress |= {"fold": 1, "fold_start": progress["step"], "kept_epochs": [epoch]}
+    for column in stored["schema"]["inputs"].get("columns", ()):
+        column["zones"] = ["UTC"] * (column["kind"] == "date")
     return {
         "schema": stored["schema"],
         "posterior": [{"train_size": stored["train_size"], "state": stored["method"]}],

@@ -38,7 +38,7 @@ class FolderStore(Store):
             "progress": vars(self.progress),
             "training": checkpoint.training,
         }
-        with replacing(self.folder / "checkpoint.pt") as file:
+        with replacing(self.folder / "checkpoint.pt", claimed=True) as file:
             try:
                 torch.save(contents, file)
             except RuntimeError as error:
@@ -51,7 +51,7 @@ class FolderStore(Store):
             writer = csv.DictWriter(text, list(history[-1]), lineterminator="\n")
             writer.writeheader()
             writer.writerows(history)
-            write_text(self.folder / "history.csv", text.getvalue())
+            write_text(self.folder / "history.csv", text.getvalue(), claimed=True)
 
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint:

@@ -13,6 +13,7 @@ from bnnrun.evaluation.scoring import judged_parts
 from bnnrun.fitted import FittedModel
 from bnnrun.runs.folder import MODEL_FILE, RunFolder
 from bnnrun.runs.store import load_checkpoint
+from bnnrun.runs.whereabouts import located
 from bnnrun.training.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class TrainedRun:
     status: str
 
     def load_data(self) -> Data:
-        data = self.model.config.load_data(self.model.schema)
+        data = located(self.folder, self.model.config).load_data(self.model.schema)
         require_same_data(self.folder, data)
         return data
 
@@ -53,7 +54,9 @@ def open_run(folder: RunFolder, device: str = "auto", trust_code: bool = False) 
 
 
 def read_config(folder: RunFolder, trust_code: bool) -> Config:
-    values = {key: value for key, value in folder.stored_config().items() if key not in ("format", "fingerprints")}
+    values = {
+        key: value for key, value in folder.stored_config().items() if key not in ("format", "fingerprints", "files")
+    }
     try:
         config = parse_config(values)
     except UsageError as error:
@@ -81,7 +84,12 @@ def _stored_code(folder: RunFolder, trust_code: bool) -> bytes:
 
 def require_same_data(folder: RunFolder, data: Data) -> None:
     stored = folder.stored_config()["fingerprints"]
-    if (stored.get("data"), stored.get("split")) != (data.fingerprint, data.split_fingerprint):
+    if stored.get("data") == data.fingerprint and stored.get("split") != data.split_fingerprint:
+        raise UsageError(
+            f"{folder} was trained on a misreading of its data, so its test rows cannot be found again. "
+            "It still predicts; train again for figures."
+        )
+    if stored.get("data") != data.fingerprint:
         raise UsageError(
             f"the data has changed since {folder} was trained, and a new split would score training rows. "
             "Restore the data, or train again."

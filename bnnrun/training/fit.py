@@ -57,8 +57,8 @@ def fit(
             model, under_way = replace(model, copies=(*model.copies, method)), None
             if ranks.leads:
                 store.save(Checkpoint(model.to_values(), progress))
-    if ranks.any(stop.is_set())[0]:
-        raise KeyboardInterrupt
+        if ranks.any(stop.is_set())[0]:
+            raise KeyboardInterrupt
     if model.familiarity is None:
         if any(progress.kept_epochs):
             epochs = ", ".join(map(str, progress.kept_epochs))

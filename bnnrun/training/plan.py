@@ -7,6 +7,7 @@ from bnnrun.data.schema import ImageInputs
 from bnnrun.data.splits import Data
 from bnnrun.errors import UsageError
 from bnnrun.training.batches import steps_per_epoch
+from bnnrun.training.memory import largest_batch
 
 FEWEST_PATIENT_EPOCHS = 3
 USUAL_TRAINING_SHARE = 0.7
@@ -16,8 +17,10 @@ def settled(config: Config, data: Data) -> Config:
     """With nothing left `auto`, so that a run's stored config says what was done."""
     options = config.trainer
     size, is_image = _training_rows(data) // data.stages, isinstance(data.schema.inputs, ImageInputs)
-    largest_batch, steps, fewest, most = (128, 3000, 20, 100) if is_image else (512, 6000, 10, 800)
-    batch_size = options.batch_size or min(max(2 ** round(math.log2(size / 48)), 32), largest_batch)
+    usual_batch, steps, fewest, most = (128, 3000, 20, 100) if is_image else (512, 6000, 10, 800)
+    batch_size = options.batch_size or min(
+        max(2 ** round(math.log2(size / 48)), 32), usual_batch, largest_batch(config, data)
+    )
     epochs = options.epochs or min(max(round(steps / steps_per_epoch(size, batch_size)), fewest), most)
     patience = options.patience
     if patience == "auto":  # epochs that were asked for are all run

@@ -1,10 +1,18 @@
 """Turning SIGINT and SIGTERM into an orderly stop."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+REQUEUE_WAIT = 600  # seconds; the scheduler's own SIGKILL usually comes sooner
+
+
+class Terminated(KeyboardInterrupt):
+    """By SIGTERM, where Ctrl-C is the plain kind."""
 
 
 @contextmanager
@@ -21,7 +29,22 @@ def handling(numbers: list[signal.Signals], handler: Callable[[int, Any], Any]) 
 
 def sigterm_interrupts() -> Any:
     """Outside the training loop there is nothing to save, so SIGTERM acts at once, like Ctrl-C."""
-    return handling([signal.SIGTERM], signal.default_int_handler)
+
+    def interrupt(number: int, frame: Any) -> None:
+        raise Terminated
+
+    return handling([signal.SIGTERM], interrupt)
+
+
+@contextmanager
+def awaiting_requeue() -> Iterator[None]:
+    """Pre-emption sends SIGTERM first. A job of submitit's is requeued only if it lives to get SIGUSR2."""
+    try:
+        yield
+    except Terminated:
+        if "SUBMITIT_EXECUTOR" in os.environ:
+            time.sleep(REQUEUE_WAIT)
+        raise
 
 
 @contextmanager
@@ -44,6 +67,10 @@ def deferred_stop() -> Iterator[threading.Event]:
     try:
         with handling(numbers, note):
             yield requested
+    except KeyboardInterrupt:
+        if signal.SIGTERM in received and signal.SIGINT not in received:
+            raise Terminated from None
+        raise
     finally:
         if warning in received:
             signal.raise_signal(warning)

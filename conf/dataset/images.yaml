@@ -11,7 +11,8 @@ dataset:
   repeats: auto  # copies stay on one side of every split; or none
   test_fraction: 0.2  # where there is no test folder
   image_size: null  # the images' usual size, up to 64 pixels
-  memory_gb: 2.0  # more decoded pixels than this are cached on disk
+  case: auto  # of the class folders' names: ignore, or keep
+  memory_gb: 1.0  # more decoded pixels than this are cached on disk
   augment: false
   mean: null  # measured on the training split
   std: null

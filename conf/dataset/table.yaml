@@ -18,6 +18,10 @@ dataset:
   categorical: []  # columns to read as categories, whatever they look like
   numeric: []
   missing: []  # further words that mark a gap
+  sheet: null  # of a workbook: the visible one that has the target
+  totals: auto  # rows of sums and averages are left out; or keep
+  wild: auto  # rows with a wild cell are left out; or keep
+  case: auto  # of labels: ignore, or keep
   encoding: null  # UTF-8
   decimal: null  # point or comma
   date_order: null  # dmy or mdy

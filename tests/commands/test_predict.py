@@ -8,7 +8,7 @@ import pytest
 from helpers import bnnrun, houses, refused, train
 
 from bnnrun import load
-from bnnrun.data.tables import files
+from bnnrun.data.tables import delimited, layout
 
 PREDICTION_COLUMNS = ["prediction", "lower95", "upper95", "aleatoric_std", "epistemic_std"]
 SETTINGS = ["method=ibnn", "dataset=table", "trainer.epochs=15", "trainer.draws=8"]
@@ -33,7 +33,8 @@ def predict(run, frame, *options):
 
 def test_predict_agrees_with_test_in_the_users_units(run, monkeypatch):
     rows = houses(1000).iloc[np.load(run / "table/rows.npy")]
-    monkeypatch.setattr(files, "ROWS_PER_BLOCK", 33)
+    monkeypatch.setattr(layout, "CELLS_PER_BLOCK", 170)
+    monkeypatch.setattr(delimited, "BYTES_PER_GRID", 700)
     out = predict(run, rows.iloc[:, ::-1].rename(columns=str.upper))
     assert list(out) == [*map(str.upper, rows.columns[::-1]), *PREDICTION_COLUMNS, "unfamiliar", "unfamiliar_reason"]
     np.testing.assert_allclose(out[list(PREDICTION_COLUMNS)], np.load(run / "table/predictions.npy"), rtol=1e-4)

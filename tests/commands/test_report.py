@@ -78,3 +78,13 @@ def test_names_stay_text(variant):
 
 def test_nothing_to_report(capsys):
     assert "no run under" in refused(capsys, "report", ".")
+
+
+def test_ood_figures_of_other_samples_get_columns_of_their_own(variant):
+    np.save("noise.npy", np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8))
+    for seed, limit in enumerate((20, 20, 40)):
+        assert bnnrun("ood", variant(f"s{seed}", {"seed": seed}), "--limit", limit, "--against", "noise.npy") == 0
+    row = report().iloc[0]
+    assert (row["nll_gaussian_n20_count"], row["nll_gaussian_n40_count"]) == (2, 1) and "nll_gaussian_mean" not in row
+    larger = result_of("experiments/s2/ood")["detection"]["noise.npy"]["total"]["auroc"]
+    assert row["auroc_total_noise.npy_n40+40_mean"] == pytest.approx(larger)

@@ -1,9 +1,15 @@
+import json
+import re
+import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from helpers import bnnrun, refused, result_of, start
+from helpers import bnnrun, checkpoint_of, refused, result_of, start, train
 
 from bnnrun.commands import sweep
+from bnnrun.training import signals
+from bnnrun.training.step import Stepper
 
 QUICK = ["trainer.max_steps=30", "trainer.draws=2", "device=cpu"]
 
@@ -56,3 +62,34 @@ def test_a_misspelt_key_refuses_the_whole_sweep(capsys):
 def test_launchers(launcher):
     assert start("train", "-m", "seed=1,2", *launcher, *QUICK).wait(timeout=300) == 0
     assert statuses() == ["finished"] * 2
+
+
+def test_an_optimising_sweeper_ends_with_its_best_settings(capsys, monkeypatch):
+    monkeypatch.setattr(sweep, "GRID_SWEEPER", "none")
+    assert bnnrun("train", "-m", "method=sgd", "method.lr=1e-9,0.03", *QUICK) == 0
+    assert re.search(r"Best, .*: job 1, method.lr=0.03, in experiments/sgd", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGINT])
+def test_a_pre_empted_job_saves_and_waits_to_be_requeued(first, monkeypatch):
+    step, requeued_at = Stepper.__call__, []
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    monkeypatch.setattr(Stepper, "__call__", lambda *arguments: signal.raise_signal(first) or step(*arguments))
+    monkeypatch.setattr(signals, "time", SimpleNamespace(sleep=lambda seconds: signal.raise_signal(signal.SIGUSR2)))
+
+    def requeue(number, frame):
+        requeued_at.append(checkpoint_of("experiments/job")["progress"]["step"])
+
+    with signals.handling([signal.SIGUSR2], requeue):
+        assert bnnrun("train", "-m", "name=job", *QUICK) == 130
+    assert requeued_at == [1] * (first == signal.SIGTERM)
+
+
+def test_ones_own_recipes_are_checked_like_the_built_in_ones(capsys):
+    Path("mine/recipe").mkdir(parents=True)
+    Path("mine/recipe/narrow.yaml").write_text("# @package _global_\nmodel:\n  hidden: 3\n")
+    assert "Did you mean narrow?" in refused(capsys, "train", "--config-dir", "mine", "recipe=narow")
+    stored = json.loads((train("--config-dir=mine", "recipe=narrow", *QUICK[:2]) / "config.json").read_text())
+    assert (stored["recipe"], stored["model"]["hidden"]) == ("narrow", 3)
+    Path("mine/recipe/narrow.yaml").rename("mine/recipe/bgd_mlp_x3-regression.yaml")
+    assert "has a built-in name" in refused(capsys, "train", "--config-dir", "mine")

@@ -2,12 +2,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pillow_heif
 import pytest
 import torch
 from helpers import assert_identical, bnnrun, configure, refused, result_of, train
 from PIL import Image
 
-from bnnrun.data.images import decode_all
+from bnnrun import load as load_run
+from bnnrun.data.images import FULL_DEPTH, decode_all
 
 COLOURS = {"blue": (20, 20, 220), "green": (20, 220, 20), "red": (220, 20, 20)}
 
@@ -60,7 +62,7 @@ def test_modes_and_rotation_decode_to_what_a_viewer_shows():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(grey).copy()).save("turned.png", exif=exif)
-    for decoded in decode_all(sorted(Path().glob("*.*")), (3, 8, 8)):
+    for decoded in decode_all(sorted(Path().glob("*.*")), (3, 8, 8), FULL_DEPTH):
         assert (decoded == grey[..., None]).all()
 
 
@@ -125,3 +127,49 @@ def test_feature_rows_learn_a_number():
 def test_bad_arrays_are_refused_with_the_cause(arrays, cause, capsys):
     np.savez("a.npz", **arrays)
     assert cause in refused(capsys, "train", "dataset=arrays", "dataset.path=a.npz")
+
+
+def test_phone_photos_are_read_and_other_files_are_named(capsys):
+    pillow_heif.register_heif_opener()
+    paint("own/red", COLOURS["red"], 9)
+    Path("own/blue").mkdir()
+    for index in range(9):
+        Image.new("RGB", (16, 16), (0, index, 220)).save(f"own/blue/{index}.HEIC")
+    for name in ("own/blue/shot.CR2", "own/red/Thumbs.db"):
+        Path(name).touch()
+    Image.new("RGB", (8, 8)).save("own/loose.png")
+    run = train("dataset=images", "dataset.path=own", "trainer.folds=1", "trainer.max_steps=40")
+    log = (run / "train.log").read_text()
+    assert "Skipped 1 file in own, as no known kind of image: blue/shot.CR2" in log and "folder: loose.png" in log
+    capsys.readouterr()
+    assert bnnrun("predict", run, "own/blue", "-o", "out.csv") == 0
+    assert pd.read_csv("out.csv")["prediction"].tolist() == ["blue"] * 9 and "shot.CR2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "kind"), [(0, 4095, np.uint16), (29_000, 31_000, np.uint16), (-1, 1, np.float32)]
+)
+def test_deep_files_use_the_range_of_the_training_images(low, high, kind):
+    random = np.random.default_rng(0)
+    for index in range(20):
+        Path(f"deep/{index % 2}").mkdir(parents=True, exist_ok=True)
+        values = random.uniform(low, high, (32, 32))
+        values[0, 0] = 65_535  # a hot pixel
+        Image.fromarray(values.astype(kind)).save(f"deep/{index % 2}/{index}.tif")
+    data = configure("dataset=images", "dataset.path=deep").load_data()
+    assert data.schema.inputs.deep_range == pytest.approx([low, high], abs=0.01 * (high - low))
+    assert len(data.test.examples().unique()) > 250
+
+
+def test_class_folders_that_differ_in_case_alone_can_be_classes():
+    for name, colour in zip(("AA", "Aa", "aa"), COLOURS.values(), strict=True):
+        paint(f"genes/{name}", colour, 6)
+    assert configure("dataset=images", "dataset.path=genes").load_data().schema.target.classes == ["AA", "Aa", "aa"]
+
+
+@pytest.mark.parametrize("labels", [np.array([3, 7]), np.array(["3", "7"]), np.array([False, True])], ids=str)
+def test_python_gives_labels_in_their_own_type(labels):
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    np.savez("rows.npz", x_train=x, y_train=(y := labels[(x[:, 0] > 0).astype(int)]))
+    model = load_run(train("dataset=arrays", "dataset.path=rows.npz", "trainer.folds=1", "trainer.max_steps=60"))
+    assert (model.predict(x)["prediction"] == y).mean() > 0.8 and model.classes == labels.tolist()

@@ -12,7 +12,7 @@ from helpers import configure, houses, refused
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bnnrun.data.tables import columns, files
+from bnnrun.data.tables import columns, delimited, layout
 
 
 def load(path, *extra, target="price"):
@@ -98,7 +98,8 @@ def test_workbooks_parquet_and_small_blocks_give_the_same_data(monkeypatch):
     with pd.ExcelWriter("t.xlsx", engine="openpyxl") as book:
         pd.DataFrame({"about": ["the data is on the next sheet"]}).to_excel(book, sheet_name="cover")
         frame.to_excel(book, sheet_name="data", startrow=2, startcol=1)
-    monkeypatch.setattr(files, "ROWS_PER_BLOCK", 17)
+    monkeypatch.setattr(layout, "CELLS_PER_BLOCK", 170)
+    monkeypatch.setattr(delimited, "BYTES_PER_GRID", 700)
     for name in ("t.parquet", "t.xlsx", "clean.csv"):
         assert_same_data(load(name), clean)
 
@@ -138,8 +139,15 @@ def test_preprocessing_is_fitted_on_training_rows_alone():
         (["NA", "None", "EU"], [], ["EU", "NA", "None"]),
         (["01", "1", "2"], [], ["01", "1", "2"]),
         (["10", "2", "2.0", "NA"], [], ["2", "10"]),
-        (["Cat", "cat ", "dog", "Cat"], [], ["Cat", "dog"]),
-        (["a", "b", "NA"], ["dataset.missing=NA"], ["a", "b"]),
+        (["Cat", "cat ", "dog", *["Cat"] * 7], [], ["Cat", "dog"]),
+        (["Cat", "cat", "dog"], ["dataset.case=ignore"], ["Cat", "dog"]),
+        (["Cat", "cat", "dog"], ["dataset.case=keep"], ["Cat", "cat", "dog"]),
+        (["Cat", "CAT", "Dog", "DOG"], [], ["Cat", "Dog"]),
+        (["AA", "Aa", "aa"], [], ["AA", "Aa", "aa"]),
+        (["yes", "Yes", "no", "NA", "-"], [], ["no", "yes"]),
+        (["mild", "severe", "None", "N/A"], [], ["mild", "None", "severe"]),
+        (["a", "b", "NA"], ["dataset.categorical=y"], ["a", "b", "NA"]),
+        (["a", "b", "unknown"], ["dataset.missing=unknown"], ["a", "b"]),
         (["1", "2", "3"], ["dataset.task=regression"], None),
         (["0.5", "1.5", "2.5"], [], None),
         (["1", "2", "other"], ["dataset.task=classification"], ["1", "2", "other"]),
@@ -165,7 +173,7 @@ def test_a_test_file_is_matched_by_name():
 )
 def test_spellings_of_a_number(cell, number):
     Path("t.csv").write_text(f'x,y\n1,"{cell}"\n' + rows("{x},{x}"))
-    data = load("t.csv", target="y")
+    data = load("t.csv", "dataset.wild=keep", target="y")
     assert {int(row): y for split in data.every_split for row, y in zip(split.rows, split.y, strict=True)}[0] == number
 
 
@@ -183,6 +191,7 @@ def test_spellings_of_a_number(cell, number):
         ("y,x\n" + rows("{x},a") + '1,"b\n2,c', "row 42: a quotation mark is left open"),
         ("x,x,y\n" + rows("{x},{x},{x}"), "2 columns called 'x'"),
         ("x,yy\n" + rows("{x},{x}"), "no column 'y'"),
+        ("x,y\n" + rows("{x},M") + rows("{x},m") + rows("{x},F"), "dataset.case=ignore"),
         ("x,y\n", "no rows"),
         ("", "no rows"),
         ("x,y\n" + rows("{x},same"), "one value"),
@@ -208,3 +217,32 @@ def test_options_settle_what_is_ambiguous():
 def test_too_many_categories(monkeypatch, capsys):
     monkeypatch.setattr(columns, "MOST_CATEGORIES", 5)
     assert "limit is 5" in refusal(capsys, "x,y\n" + rows("c{x},{x}"))
+
+
+def test_case_tells_inputs_apart_where_each_spelling_is_common():
+    gene, town = np.resize(["AA", "Aa", "aa"], 200), ["bath", *np.resize(["Bath", "York"], 199)]
+    inputs = load(saved(houses().assign(gene=gene, town=town))).schema.inputs
+    assert [sorted(column.categories) for column in inputs.columns[-2:]] == [["AA", "Aa", "aa"], ["bath", "york"]]
+
+
+@pytest.mark.parametrize(("mark", "written"), [("-999", "-999.0"), ("-999.0", "-999"), ("9999", '"9,999.00"')])
+def test_a_number_for_a_gap_matches_as_a_number(mark, written):
+    Path("t.csv").write_text(f"x,y\n{written},1.5\n2.5,{written}\n" + rows("{x},{x}"))
+    data = load("t.csv", f"dataset.missing={mark},tbd", "dataset.test_fraction=0.1", target="y")
+    notes = "\n".join(data.notes)
+    assert "x: number; 1 gap" in notes and "Rows without a target: 1, left out (t.csv, row 3" in notes
+    assert data.warnings == ("dataset.missing=tbd matches no cell.",)
+
+
+def test_packed_files_json_lines_and_parquet_folders_give_the_same_data():
+    frame = houses().sort_values("district", ignore_index=True)
+    frame = frame[[*frame.columns.drop("district"), "district"]]
+    clean = load(saved(frame))
+    frame.to_parquet("parts", partition_cols=["district"])
+    Path("parts/_SUCCESS").touch()
+    frame.assign(sold=frame["sold"].astype(str)).to_json("t.jsonl.gz", orient="records", lines=True)
+    for name in ("t.jsonl.gz", *(saved(frame, f"t.csv.{ending}") for ending in ("gz", "bz2", "zip"))):
+        assert_same_data(load(name), clean)
+    folder = load("parts")
+    assert folder.schema.inputs.mean == pytest.approx(clean.schema.inputs.mean)
+    assert sorted(folder.schema.inputs.columns[-1].categories) == sorted(clean.schema.inputs.columns[-1].categories)

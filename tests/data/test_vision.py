@@ -8,6 +8,7 @@ import socket
 import struct
 import tarfile
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -105,7 +106,7 @@ def test_ood_against_other_images_adds_to_earlier_results(digits_run, host, monk
 
 @pytest.mark.parametrize("listens", [False, True])
 def test_a_host_that_refuses_or_stays_silent_gives_advice(listens, monkeypatch, capsys):
-    monkeypatch.setattr(vision, "SILENT_SECONDS", 0.2)
+    monkeypatch.setattr(vision, "STALL_SECONDS", 0.2)
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listens:
@@ -114,3 +115,20 @@ def test_a_host_that_refuses_or_stays_silent_gives_advice(listens, monkeypatch, 
         message = refused(capsys, "train", "model=cnn")
     assert "data/cifar-10-batches-py" in message and "dataset=digits" in message
     assert not Path("experiments").exists()
+
+
+def test_a_download_waits_longer_once_it_is_connected(host, monkeypatch):
+    images, send = serve_mnist(host, monkeypatch), SimpleHTTPRequestHandler.copyfile
+    monkeypatch.setattr(vision, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", lambda *arguments: time.sleep(0.3) or send(*arguments))
+    assert np.array_equal(configure("dataset=mnist").dataset.load().test.examples(), images)
+
+
+@pytest.mark.parametrize("kept", [0, 6, 5000])
+def test_a_file_that_was_cut_short_while_unpacking_is_unpacked_again(kept, host, monkeypatch):
+    images, options = serve_mnist(host, monkeypatch), configure("dataset=mnist").dataset
+    options.load()
+    cut = Path("data/MNIST/raw/t10k-images-idx3-ubyte")
+    cut.write_bytes(cut.read_bytes()[:kept])
+    shutil.rmtree("host")
+    assert np.array_equal(options.load().test.examples(), images)

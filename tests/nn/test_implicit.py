@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from bnnrun.nn.implicit import StoConv2d, StoLinear, implicit_kl, parameter_groups, to_implicit
+from bnnrun.nn.implicit import ImplicitNetwork, implicit_kl, parameter_groups, to_implicit
+from bnnrun.nn.implicit_layers import StoConv1d, StoConv2d, StoConv3d, StoLinear
 
 
 def set_posterior(layer, mean, std):
@@ -23,27 +24,25 @@ def test_unit_noise_gives_the_plain_network():
     convolution = nn.Conv2d(4, 6, 3, stride=2, padding=1, groups=2, padding_mode="reflect")
     plain = nn.Sequential(convolution, nn.ReLU(), nn.Flatten(), nn.Linear(54, 5, bias=False), nn.Linear(5, 2))
     converted = to_implicit(copy.deepcopy(plain))
-    for layer in converted.layers:
+    for layer in (converted[0], converted[3], converted[4]):
         set_posterior(layer, 1.0, 0.0)
     x = torch.randn(7, 4, 6, 6)
     torch.testing.assert_close(converted(x), plain(x))
 
 
-def test_layers_compute_the_formula_and_deal_rows_across_calls():
-    for layer, x in (
-        (StoLinear(2, 3, components=3), torch.randn(1, 2)),
-        (StoConv2d(2, 3, 1, components=3), torch.randn(1, 2, 1, 1)),
-    ):
-        z = torch.randn(3, 3)
-        set_posterior(layer, z, 0.0)
-        for call in range(4):
-            own = z[call % 3]
-            expected = layer.weight.flatten(1) @ (x.flatten() * own[:2]) + layer.bias * own[2]
-            torch.testing.assert_close(layer(x).flatten(), expected)
+@pytest.mark.parametrize(("kind", "sides"), [(StoLinear, 0), (StoConv1d, 1), (StoConv2d, 2), (StoConv3d, 3)])
+def test_layers_compute_the_formula_and_a_row_meets_every_component(kind, sides):
+    layer, x, z = kind(2, 3, *[1] * bool(sides), components=3), torch.randn(1, 2, *[1] * sides), torch.randn(3, 3)
+    set_posterior(layer, z, 0.0)
+    expected = (x.flatten() * z[:, :2]) @ layer.weight.flatten(1).T + layer.bias * z[:, 2:]
+    outputs = torch.stack([layer(x.expand(3, *x.shape[1:]))[0].flatten() for _ in range(3)])
+    torch.testing.assert_close(outputs[outputs[:, 0].argsort()], expected[expected[:, 0].argsort()])
 
 
 def test_gradients_match_finite_differences():
-    network = to_implicit(nn.Sequential(nn.Conv2d(2, 3, 2), nn.Tanh(), nn.Flatten(), nn.Linear(12, 2))).double()
+    network = ImplicitNetwork(
+        nn.Sequential(nn.Conv2d(2, 3, 2), nn.Tanh(), nn.Flatten(), nn.Linear(12, 2)), 4, 0.3, 0.5
+    ).double()
     x = torch.randn(3, 2, 3, 3, dtype=torch.float64).contiguous(memory_format=torch.channels_last).requires_grad_()
     z = torch.randn(3, sum(network.widths), dtype=torch.float64, requires_grad=True)
     convolution = network.layers[0]
@@ -65,5 +64,5 @@ def test_posterior_group_has_its_own_rate_and_no_decay():
 
 
 def test_uncovered_layers_are_named():
-    with pytest.warns(UserWarning, match=r"0 \(Conv1d\)"):
-        to_implicit(nn.Sequential(nn.Conv1d(1, 1, 1), nn.BatchNorm1d(1), nn.Linear(2, 2)))
+    with pytest.warns(UserWarning, match=r"0 \(ConvTranspose1d\)"):
+        to_implicit(nn.Sequential(nn.ConvTranspose1d(1, 1, 1), nn.BatchNorm1d(1), nn.Linear(2, 2)))

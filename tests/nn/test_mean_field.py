@@ -49,7 +49,7 @@ def test_estimator_agrees_with_the_textbook(kind, estimator, copies, paired):
     target = network(x).detach() + 0.2
 
     def fast():
-        loss = loss_of(posterior(x, copies, paired).unflatten(0, (copies, -1)), target) / copies
+        loss = loss_of(posterior.several(x, copies, paired).unflatten(0, (copies, -1)), target) / copies
         return torch.cat([part.flatten() for part in torch.autograd.grad(loss, [*posterior.means, *posterior.scales])])
 
     ours = torch.stack([fast() for _ in range(TRIALS)])

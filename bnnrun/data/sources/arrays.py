@@ -1,6 +1,7 @@
 """A user's own .npz file of images or feature rows."""
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -20,23 +21,29 @@ from bnnrun.data.sources.base import (
 )
 from bnnrun.data.splits import Split, Splits, fingerprint
 from bnnrun.data.tables.notation import Notation
-from bnnrun.data.tables.table import Table, from_arrow
+from bnnrun.data.tables.table import Table, of_arrays
+from bnnrun.data.wild import Screen
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_target, read_target
 
 
 class Options(ImageDatasetOptions, OwnDataOptions):
     task: Task
+    standardize: bool
+    wild: Literal["auto", "keep"]
 
-    def read(self) -> Examples:
-        arrays, notation = Arrays(Path(self.path)), Notation("dataset.")
-        x, y = _examples(arrays, "train")
-        labels_images = x.ndim == 4 and y.dtype.kind in "iu"
-        values, target = read_target(_as_table(y, "y_train"), 0, self.task, notation, are_codes=labels_images)
-        parts, notes = {"train": _split(x, values, target, "train")}, [describe_target(target)]
+    def read(self, target: Target | None) -> Examples:
+        arrays, notation = Arrays(Path(self.path)), Notation(list, "dataset.")
+        x, y, are_whole = _examples(arrays, "train")
+        if target is None:
+            are_labels = x.ndim == 4 and y.dtype.kind in "iu"
+            values, target = read_target(_as_table(y, "y_train"), 0, self.task, notation, self.case, are_labels)
+        else:
+            values = match_target(_as_table(y, "y_train"), 0, target, notation)
+        parts, notes, warnings = {"train": _split(x, values, target, "train")}, [describe_target(target)], list[str]()
         for part in ("val", "test"):
             if f"x_{part}" in arrays or f"y_{part}" in arrays:
-                other_x, other_y = _examples(arrays, part)
+                other_x, other_y, _ = _examples(arrays, part)
                 if other_x.shape[1:] != x.shape[1:] or (x.ndim == 4 and other_x.dtype != x.dtype):
                     raise UsageError(f"the examples of x_{part} differ from those of x_train in shape or type.")
                 matched = match_target(_as_table(other_y, f"y_{part}"), 0, target, notation)
@@ -45,32 +52,49 @@ class Options(ImageDatasetOptions, OwnDataOptions):
             parts = {name: with_repeats(split, stored_columns(split), notes) for name, split in parts.items()}
 
         def encode(splits: Splits, inputs: Inputs | None) -> Encoded:
-            inputs = inputs or self._fit_inputs(splits.train)
+            if self.wild == "auto":
+                screened = range(x.shape[1] if x.ndim == 2 and self.standardize else 0)
+                numbers = {str(i): {name: own.source.numpy()[:, i] for name, own in parts.items()} for i in screened}
+                splits = Screen(_place, notes, warnings)(splits, "y", numbers)
+            inputs = inputs or self._fit_inputs(splits.train, are_whole)
+            sources = {name: split.source for name, split in parts.items()}
             if isinstance(inputs, RowInputs):
-                return inputs, {name: inputs.standardize(split.source.numpy()) for name, split in parts.items()}
-            return inputs, {name: split.source for name, split in parts.items()}
+                sources = {name: inputs.standardize(source.numpy()) for name, source in sources.items()}
+            return Encoded(inputs, sources, splits)
 
         content = fingerprint(*(tensor for split in parts.values() for tensor in (split.source, split.y)))
         most = MOST_CROSS_FITTED_ROWS if x.ndim == 2 else MOST_CROSS_FITTED_IMAGES
-        return Examples(parts, target, content, encode, notes, most_cross_fitted=most)
+        return Examples(parts, target, content, encode, notes, warnings=warnings, most_cross_fitted=most)
 
-    def _fit_inputs(self, train: Split) -> Inputs:
+    def _fit_inputs(self, train: Split, are_whole: bool) -> Inputs:
+        width = train.source.shape[-1]
         if train.source.dim() == 4:
-            return fit_images(train, self.mean, self.std, *pixel_range(train.sample(5000).examples().numpy()))
+            black, white = pixel_range(train.sample(5000).examples().numpy())
+            untouched = [-black / (white - black)] * width, [1 / (white - black)] * width
+            return fit_images(train, *((self.mean, self.std) if self.standardize else untouched), black, white)
         if given := next((key for key in ("augment", "mean", "std") if getattr(self, key)), None):
             raise UsageError(f"dataset.{given} is for images, and x_train holds feature rows. Leave it out.")
-        return fit_rows(train)
+        untouched_rows = {"mean": [0.0] * width, "std": [1.0] * width, "knees": {}, "are_codes": are_whole}
+        return fit_rows(train).model_copy(update={} if self.standardize else untouched_rows)
 
 
-def _examples(arrays: Arrays, part: str) -> tuple[np.ndarray, np.ndarray]:
-    x, y = checked_block(as_examples(arrays[f"x_{part}"], f"x_{part}"), f"x_{part}"), arrays[f"y_{part}"]
+def _place(part: str, row: int, column: str) -> str:
+    return f"y_{part}[{row}]" if column == "y" else f"x_{part}[{row}, {column}]"
+
+
+def _examples(arrays: Arrays, part: str) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The inputs, the targets, and whether the inputs were stored as whole numbers."""
+    stored, y = as_examples(arrays[f"x_{part}"], f"x_{part}"), arrays[f"y_{part}"]
+    x = checked_block(stored, f"x_{part}")
     if y.shape not in ((len(x),), (len(x), 1)):
         raise UsageError(f"y_{part} has shape {y.shape}. It needs one label or number for each of {len(x)} examples.")
-    return x, y.reshape(-1)
+    return x, y.reshape(-1), stored.dtype.kind in "iu"
 
 
 def _as_table(y: np.ndarray, name: str) -> Table:
-    return from_arrow(name, ["y"], [pa.array(y.astype(str))], first_row=0)
+    # Through text, a float32 is the number that it prints as.
+    cells = y.astype(str).astype(np.float64) if y.dtype.kind == "f" else y if y.dtype.kind in "biu" else y.astype(str)
+    return of_arrays(name, ["y"], [pa.array(cells)], first_row=0)
 
 
 def _split(x: np.ndarray, y: np.ndarray, target: Target, part: str) -> Split:

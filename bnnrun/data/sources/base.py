@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import platformdirs
 from pydantic import Field
@@ -17,14 +17,19 @@ from bnnrun.data.fitting import fit_images
 from bnnrun.data.schema import Inputs, Schema, Target
 from bnnrun.data.splits import Data, Split, Splits
 from bnnrun.data.streams import as_stream
+from bnnrun.data.tables.labels import Case
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.targets import fit_target
 from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 
-# The inputs' schema, and under each part's name the source that its rows point into.
-Encoded = tuple[Inputs, dict[str, Tensor]]
 MOST_CROSS_FITTED_ROWS = 30_000
 MOST_CROSS_FITTED_IMAGES = 5_000
+
+
+class Encoded(NamedTuple):
+    inputs: Inputs
+    sources: dict[str, Tensor]  # under each part's name, what its rows point into
+    splits: Splits | None = None  # if rows were left out
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,12 @@ class DatasetOptions(Section):
 
     def load(self, folds: int | None = 1, schema: Schema | None = None) -> Data:
         """`folds=None` follows the data. Preprocessing is by a run's stored `schema`, or else is fitted."""
-        examples = self.read()
+        examples = self.read(schema.target if schema else None)
         folds = 1 if folds is None and self.stream else folds
         division = Division(self.tested, self.val_fraction, folds, examples.most_cross_fitted, self.limit, self.seed)
         splits = division.divide(examples.parts)
-        inputs, sources = examples.encode(splits, schema.inputs if schema else None)
+        inputs, sources, kept = examples.encode(splits, schema.inputs if schema else None)
+        splits = kept or splits
         schema = schema or Schema(inputs=inputs, target=self.fit_target(examples.target, splits.train))
         data = Data(
             **vars(splits.map(lambda split: replace(split, source=sources[split.part]))),
@@ -70,7 +76,8 @@ class DatasetOptions(Section):
         return data if self.stream is None else as_stream(data, self.stream, self.tasks, self.seed)
 
     @abstractmethod
-    def read(self) -> Examples: ...
+    def read(self, target: Target | None) -> Examples:
+        """`target` is a run's stored reading of the labels, which then holds."""
 
     def fit_target(self, target: Target, train: Split) -> Target:
         return fit_target(target, train.y)
@@ -83,6 +90,11 @@ class DatasetOptions(Section):
     @property
     def augments(self) -> bool:
         return False
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """The user's own files and folders, under their keys."""
+        return {key: Path(path) for key in ("path", "val_path", "test_path") if (path := getattr(self, key, None))}
 
     def probes(self, schema: Schema) -> dict[str, Split]:
         """Out-of-distribution inputs that this dataset brings with it, by name."""
@@ -98,6 +110,7 @@ class OwnDataOptions(DatasetOptions):
     path: FilePath
     test_fraction: Fraction
     repeats: Literal["auto", "none"]
+    case: Case
 
     @property
     def tested(self) -> float:
@@ -124,6 +137,7 @@ class ImageDatasetOptions(DatasetOptions):
 
         def encode(splits: Splits, inputs: Inputs | None) -> Encoded:
             sources = {name: part.source for name, part in parts.items()}
-            return inputs or fit_images(splits.train, self.mean, self.std), sources
+            return Encoded(inputs or fit_images(splits.train, self.mean, self.std), sources)
 
-        return Examples(parts, Target(classes=classes), fingerprint, encode, most_cross_fitted=MOST_CROSS_FITTED_IMAGES)
+        target = Target(classes=classes, label_type="whole" if all(map(str.isdecimal, classes)) else "text")
+        return Examples(parts, target, fingerprint, encode, most_cross_fitted=MOST_CROSS_FITTED_IMAGES)

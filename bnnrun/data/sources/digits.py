@@ -2,12 +2,13 @@
 
 import torch
 
+from bnnrun.data.schema import Target
 from bnnrun.data.sources.base import Examples, ImageDatasetOptions
 from bnnrun.data.splits import Split, fingerprint
 
 
 class Options(ImageDatasetOptions):
-    def read(self) -> Examples:
+    def read(self, target: Target | None) -> Examples:
         digits, classes = read_digits(), [str(digit) for digit in range(10)]
         return self.in_memory({"train": digits}, classes, fingerprint(digits.source, digits.y))
 

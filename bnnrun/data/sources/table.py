@@ -1,8 +1,10 @@
-"""A user's own table: CSV, TSV, xlsx or Parquet."""
+"""A user's own table: delimited text, JSON lines, a workbook or Parquet."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,15 +16,20 @@ from pydantic import BeforeValidator
 from bnnrun.data.dependence import with_repeats
 from bnnrun.data.fitting import fit_rows
 from bnnrun.data.limits import MOST_INPUTS
-from bnnrun.data.schema import Column, Inputs, RowInputs
+from bnnrun.data.schema import Column, Inputs, RowInputs, Target
 from bnnrun.data.sources.base import Encoded, Examples, OwnDataOptions
-from bnnrun.data.splits import Split, Splits, file_digest, files_fingerprint
+from bnnrun.data.splits import Split, Splits, files_fingerprint
 from bnnrun.data.tables import structure
+from bnnrun.data.tables.cells import Spelling
 from bnnrun.data.tables.columns import SAVED_INDEX, describe, encode, fit_column
-from bnnrun.data.tables.files import read_blocks
-from bnnrun.data.tables.notation import Notation
+from bnnrun.data.tables.files import parquet_files, read_blocks
+from bnnrun.data.tables.layout import Reading
+from bnnrun.data.tables.notation import Notation, is_marked
 from bnnrun.data.tables.table import Table, joined
+from bnnrun.data.tables.totals import without_totals
+from bnnrun.data.wild import Screen
 from bnnrun.errors import UsageError, some
+from bnnrun.files import file_digest
 from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_target, read_target
 from bnnrun.options import FilePath, Text
 
@@ -51,21 +58,27 @@ class Options(OwnDataOptions):
     categorical: Names
     numeric: Names
     missing: Names
+    sheet: Text | None
+    totals: Literal["auto", "keep"]
+    wild: Literal["auto", "keep"]
     encoding: str | None
     decimal: Literal["point", "comma"] | None
     date_order: Literal["dmy", "mdy"] | None
 
-    def read(self) -> Examples:
-        paths = {"train": self.path, "val": self.val_path, "test": self.test_path}
-        files = {"train": (main := self._read(self.path, {}))}
-        y, target = read_target(main.table, main.table.require(self.target), self.task, main.notation)
-        targets = {"train": y}
-        for part in ("val", "test"):
-            if path := paths[part]:
-                files[part] = file = self._read(path, main.notation.shown)
+    def read(self, target: Target | None) -> Examples:
+        notes: list[str] = []
+        files = {"train": (main := self._read(self.path, {}, notes))}
+        index, targets = main.table.require(self.target), {}
+        if target is None:
+            are_labels = index in map(main.table.find, self.categorical)
+            targets["train"], target = read_target(main.table, index, self.task, main.notation, self.case, are_labels)
+        else:
+            targets["train"] = match_target(main.table, index, target, main.notation)
+        for part, path in (("val", self.val_path), ("test", self.test_path)):
+            if path:
+                files[part] = file = self._read(path, main.notation.shown, notes)
                 targets[part] = match_target(file.table, file.table.require(self.target), target, file.notation)
-        unlabelled = sum(int(np.isnan(y).sum()) for y in targets.values())
-        notes = [describe_target(target), f"Rows without a target: {unlabelled}"]
+        notes += [describe_target(target), *self._unlabelled(files, targets)]
         parts = {}
         for part, y in targets.items():
             if len(rows := np.flatnonzero(~np.isnan(y))) == 0:
@@ -75,13 +88,28 @@ class Options(OwnDataOptions):
         groups, time = self._structure(main, parts["train"].rows.numpy(), notes)
         parts = {part: self._tied(split, files[part], groups, time, notes) for part, split in parts.items()}
         warnings = list(_overlap_warnings(parts, files, groups))
-        content = files_fingerprint(file_digest(Path(path)) for path in paths.values() if path)
+        content = files_fingerprint(digest for path in self.paths.values() for digest in _digests(path))
         settled = {"group": groups or ["none"], "time": time or "none"}
-        return Examples(parts, target, content, partial(self._encode, files, groups, notes), notes, settled, warnings)
+        encoder = partial(self._encode, files, groups, notes, warnings)
+        return Examples(parts, target, content, encoder, notes, settled, warnings)
 
-    def _read(self, path: str, usual: dict[str, str]) -> File:
-        table = joined(list(read_blocks(Path(path), [self.target], self.encoding, "dataset.")))
-        return File(table, Notation("dataset.", self.decimal, self.date_order, self.missing, usual))
+    def _read(self, path: str, usual: dict[str, str], notes: list[str]) -> File:
+        sheet = self.sheet if path == self.path else None
+        reading = Reading([self.target], "dataset.", notes.append, self.encoding, sheet, likely_sheet=self.sheet)
+        table = joined(list(read_blocks(Path(path), reading)))
+        notation = Notation(lambda: [table], "dataset.", self.decimal, self.date_order, self.missing, usual)
+        if self.totals == "auto":
+            table = without_totals(table, notation, notes.append)
+        return File(table, notation)
+
+    def _unlabelled(self, files: dict[str, File], targets: dict[str, np.ndarray]) -> Iterator[str]:
+        for part, y in targets.items():
+            table, rows = files[part].table, np.flatnonzero(np.isnan(y))
+            if len(rows):
+                words = [word for word in table.text(table.require(self.target), rows).unique().to_pylist() if word]
+                where = f"{table.source}, row{'s' * (len(rows) > 1)} {some(table.row_numbers[rows])}"
+                marked = f"; marked {some(words)}" * bool(words)
+                yield f"Rows without a target: {len(rows):,}, left out ({where}{marked})"
 
     def _structure(self, file: File, rows: np.ndarray, notes: list[str]) -> tuple[list[str], str | None]:
         """The names of the group columns, and of the time column."""
@@ -133,13 +161,35 @@ class Options(OwnDataOptions):
         return with_repeats(split, structure.compared_columns(table, compared, rows, always), notes)
 
     def _encode(
-        self, files: dict[str, File], groups: list[str], notes: list[str], splits: Splits, inputs: Inputs | None
+        self,
+        files: dict[str, File],
+        groups: list[str],
+        notes: list[str],
+        warnings: list[str],
+        splits: Splits,
+        inputs: Inputs | None,
     ) -> Encoded:
         assert inputs is None or isinstance(inputs, RowInputs)
         shown = files["train"].notation.shown
-        columns = inputs.columns if inputs else self._fit_columns(files["train"], groups, splits.train, notes)
+        readings = {} if inputs else self._fit_columns(files["train"], groups, splits.train)
+        columns = inputs.columns if inputs else [own for own in readings.values() if isinstance(own, Column)]
         features = {part: encode(file.table, columns, file.notation) for part, file in files.items()}
-        files.clear()  # the text takes more memory than anything that follows
+        warnings += self._idle_gap_words(files)
+        starts = accumulate((len(column.feature_categories) for column in columns), initial=0)
+        numbers = {
+            column.name: {part: values[:, start] for part, values in features.items()}
+            for column, start in zip(columns, starts, strict=False)
+            if not column.categories
+        }
+        notes += ["Columns:", *_described(files["train"], readings, numbers)]
+        if self.wild == "auto":
+
+            def place(part: str, row: int, name: str) -> str:
+                return files[part].table.place(files[part].table.require(name), row)
+
+            splits = Screen(place, notes, warnings, takes_gap_words=True)(splits, self.target, numbers)
+        for file in files.values():  # the text takes more memory than anything that follows
+            file.table.columns.clear()
         pa.default_memory_pool().release_unused()
         if inputs is None:
             train = replace(splits.train, source=torch.from_numpy(features["train"]))
@@ -147,29 +197,58 @@ class Options(OwnDataOptions):
             if inputs.shape[0] > MOST_INPUTS:
                 raise UsageError(f"the columns give over {MOST_INPUTS:,} inputs, which is the limit. Use dataset.drop.")
             inputs = inputs.model_copy(update={"columns": columns, "notation": shown})
-        return inputs, {part: inputs.standardize(values) for part, values in features.items()}
+            if squashed := [inputs.feature_names[feature] for feature in inputs.knees]:
+                notes.append(f"Scaled by the bulk of their values, with far ones drawn in: {some(squashed, 20)}")
+        return Encoded(inputs, {part: inputs.standardize(values) for part, values in features.items()}, splits)
 
-    def _fit_columns(self, file: File, groups: list[str], train: Split, notes: list[str]) -> list[Column]:
+    def _idle_gap_words(self, files: dict[str, File]) -> Iterator[str]:
+        for word in self.missing:
+            if not any(
+                word in file.notation.matched or any(is_marked(cells, [word]).any() for cells in file.table.columns)
+                for file in files.values()
+            ):
+                yield f"dataset.missing={word} matches no cell."
+
+    def _fit_columns(self, file: File, groups: list[str], train: Split) -> dict[int, Column | str]:
+        """For each column but the target, how it is read or why it is left out."""
         table = file.table
         left_out = {table.require(name): "dataset.drop" for name in self.drop}
         left_out |= {table.require(name): "it names the groups" for name in groups}
-        forced = {table.require(name): "text" for name in self.categorical}
+        forced: dict[int, Spelling] = {table.require(name): "text" for name in self.categorical}
         forced |= {table.require(name): "number" for name in self.numeric}
-        columns, readings = [], []
-        for index, name in enumerate(table.header):
-            if index == table.require(self.target):
-                continue
-            fitted = left_out.get(index) or fit_column(
-                table, index, train.rows.numpy(), file.notation, forced.get(index)
+        readings = {
+            index: left_out.get(index)
+            or fit_column(table, index, train.rows.numpy(), file.notation, forced.get(index), self.case)
+            for index in range(len(table.header))
+            if index != table.require(self.target)
+        }
+        if not any(isinstance(own, Column) for own in readings.values()):
+            reasons = (line.strip() for line in _described(file, readings, {}))
+            raise UsageError(f"{table.source} has no column to learn from. {some(reasons)}")
+        return readings
+
+
+def _described(
+    file: File, readings: dict[int, Column | str], numbers: dict[str, dict[str, np.ndarray]]
+) -> Iterator[str]:
+    for index, own in readings.items():
+        if isinstance(own, Column):
+            gaps = (
+                file.notation.gaps(file.table.columns[index])
+                if own.categories
+                else np.isnan(numbers[own.name]["train"])
             )
-            if isinstance(fitted, Column):
-                columns.append(fitted)
-            reading = describe(fitted) if isinstance(fitted, Column) else f"left out ({fitted})"
-            readings.append(f"{name.strip() or f'column {index + 1}'}: {reading}")
-        if not columns:
-            raise UsageError(f"{table.source} has no column to learn from. {some(readings)}")
-        notes += ["Columns:", *(f"  {reading}" for reading in readings)]
-        return columns
+            yield f"  {own.name}: {describe(own, int(gaps.sum()))}"
+        else:
+            yield f"  {file.table.header[index].strip() or f'column {index + 1}'}: left out ({own})"
+
+
+def _digests(path: Path) -> Iterator[bytes]:
+    """In a folder of Parquet files, the subfolders' names hold columns too."""
+    if not path.is_dir():
+        yield file_digest(path)
+    for file in parquet_files(path) if path.is_dir() else ():
+        yield os.fsencode(file.parent.relative_to(path)) + file_digest(file)
 
 
 def _overlap_warnings(parts: dict[str, Split], files: dict[str, File], groups: list[str]) -> Iterator[str]:

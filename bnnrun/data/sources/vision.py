@@ -2,14 +2,17 @@
 
 import socket
 import tarfile
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Literal
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from filelock import FileLock
 
+from bnnrun.data.schema import Target
 from bnnrun.data.sources.base import Examples, ImageDatasetOptions
 from bnnrun.data.splits import Split, fingerprint
 from bnnrun.errors import UsageError, first_line
@@ -23,13 +26,13 @@ DATASETS = {
     "fashion-mnist": ("FashionMNIST", f"FashionMNIST/{IDX_FILES}"),
     "svhn": ("SVHN", "{train,test}_32x32.mat"),
 }
-SILENT_SECONDS = 5
+CONNECT_SECONDS, STALL_SECONDS = 5, 120
 
 
 class Options(ImageDatasetOptions):
     name: Literal["cifar10", "cifar100", "mnist", "fashion-mnist", "svhn"]
 
-    def read(self) -> Examples:
+    def read(self, target: Target | None) -> Examples:
         train, classes = read_part(self.name, self.data_folder(), train=True)
         test, _ = read_part(self.name, self.data_folder(), train=False)
         content = fingerprint(train.source, train.y, test.source, test.y)
@@ -53,22 +56,40 @@ def _open(name: str, folder: Path, train: bool) -> Any:
     class_name, files = DATASETS[name]
     reader = getattr(torchvision.datasets, class_name)
     part = {"split": "train" if train else "test"} if name == "svhn" else {"train": train}
-    unreadable = (OSError, RuntimeError, HTTPException, EOFError, ValueError, AssertionError, tarfile.TarError)
+    unreadable = (
+        OSError,
+        RuntimeError,
+        HTTPException,
+        EOFError,
+        ValueError,
+        TypeError,
+        AssertionError,
+        tarfile.TarError,
+    )
     try:
         # Files that are already there may be in a read-only folder, where no lock can be made.
         return reader(folder, **part)
     except unreadable:
         pass
-    previous_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(SILENT_SECONDS)  # torchvision sets none, and would wait for minutes
+    connect = socket.create_connection
+
+    def connect_quickly_then_wait(address: tuple[str, int], *_: Any) -> socket.socket:
+        """torchvision sets no timeout, and would wait for ever."""
+        connection = connect(address, CONNECT_SECONDS)
+        connection.settimeout(STALL_SECONDS)
+        return connection
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f".{name}.lock"):
+        with FileLock(folder / f".{name}.lock"), patch.object(socket, "create_connection", connect_quickly_then_wait):
+            with suppress(*unreadable):  # another process may have fetched it meanwhile
+                return reader(folder, **part)
+            # torchvision takes an MNIST file that was cut short while unpacking for a whole one.
+            for archive in folder.glob(f"{class_name}/raw/*-ubyte.gz"):
+                archive.with_suffix("").unlink(missing_ok=True)
             return reader(folder, **part, download=True)
     except unreadable as error:
         raise UsageError(
             f"{name} could not be read or downloaded ({first_line(error).rstrip(':')}).\n"
             f"Put its files at {folder}/{files}, or point BNNRUN_DATA at them. dataset=digits needs no download."
         ) from None
-    finally:
-        socket.setdefaulttimeout(previous_timeout)

@@ -22,7 +22,7 @@ class Options(DatasetOptions):
     points: Annotated[int, Field(ge=3, le=10_000_000)]
     standardize: bool
 
-    def read(self) -> Examples:
+    def read(self, target: Target | None) -> Examples:
         random = np.random.RandomState(self.seed)
         x = random.uniform(-EDGE, EDGE, (self.points + TEST_POINTS, 1))
         y = x[:, 0] ** 3 + random.normal(0, NOISE, len(x))
@@ -33,7 +33,7 @@ class Options(DatasetOptions):
             if not isinstance(inputs, RowInputs):
                 inputs = fit_rows(splits.train) if self.standardize else RAW_UNITS
                 inputs = inputs.model_copy(update={"columns": [Column(name="x", kind="number")]})
-            return inputs, {"train": inputs.standardize(x)}
+            return Encoded(inputs, {"train": inputs.standardize(x)})
 
         return Examples(parts, Target(classes=None), "x3", encode)
 

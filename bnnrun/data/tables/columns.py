@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,22 +10,25 @@ import pyarrow.compute as pc
 
 from bnnrun.data.limits import MOST_CATEGORIES
 from bnnrun.data.schema import Column
-from bnnrun.data.tables.notation import YEAR_AND_MONTH, Notation, looks_like_date, looks_like_number
-from bnnrun.data.tables.table import Table, distinct, fold
+from bnnrun.data.tables.cells import Cells, Spelling, as_text, distinct, parted, type_of
+from bnnrun.data.tables.labels import YES_NO, Case, codes_of, fit_keys, is_yes_no, key_of
+from bnnrun.data.tables.moments import CLOCK, YEAR_AND_MONTH, looks_like_date, zones_of
+from bnnrun.data.tables.notation import Notation, is_marked, looks_like_number
+from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError, some
 
-YES_NO = dict.fromkeys(("yes", "y", "true", "t", "1"), "yes") | dict.fromkeys(("no", "n", "false", "f", "0"), "no")
 SAVED_INDEX = re.compile(r"|unnamed: \d+(_level_\d+)?|__index_level_\d+__|\.\.\.1", re.IGNORECASE)
 IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|key|index|(row|record)[ _]?(no|number)?)|.*[a-z]I[dD]")
-NEEDLESS_ENDING = re.compile(r"(?<=\d)[.,]0$|(?<=.)\.$")  # as in "3.0" and "yes."
 FEW = 20  # so many different values are categories, whatever the number of rows
 KIND_ROWS = 5000
 CYCLES = {"time of day": 1.0, "weekday": 7.0, "season": 365.2425}  # in days
 
 
-def spelling_of(cells: pa.ChunkedArray, notation: Notation) -> str:
-    """Whether the cells are meant as a "number", a "date" or "text". A few stray words do not change it."""
-    texts, position = distinct(cells.filter(~notation.gaps(cells)))
+def spelling_of(cells: Cells, notation: Notation) -> Spelling:
+    """What the cells are meant as. A few stray words do not change it."""
+    if (known := type_of(cells)) is not None:
+        return known
+    texts, position = distinct(pc.utf8_trim_whitespace(as_text(cells.filter(~notation.gaps(cells)))))
     if not texts:
         return "text"
     values, counts = pa.chunked_array([texts]), np.bincount(position)
@@ -39,33 +42,41 @@ def spelling_of(cells: pa.ChunkedArray, notation: Notation) -> str:
         return "text" if is_code and not has_fractions else "number"
     if all(map(YEAR_AND_MONTH.fullmatch, texts)):  # all, since seasons are written 2011-12 and 2012-13
         return "date"
+    if all(map(CLOCK.fullmatch, texts)) or (
+        len(texts) > FEW and prevails(np.array([bool(CLOCK.fullmatch(text)) for text in texts]))
+    ):
+        return "duration"
     return "date" if prevails(np.array([looks_like_date(text) for text in texts])) else "text"
 
 
-def fit_column(table: Table, index: int, train: np.ndarray, notation: Notation, forced: str | None) -> Column | str:
-    """How to read the column, or else why it is left out. `forced` is the user's "number" or "text"."""
-    name, cells = table.header[index].strip(), table.cells(index).take(train)
+def fit_column(
+    table: Table, index: int, train: np.ndarray, notation: Notation, forced: Spelling | None, case: Case
+) -> Column | str:
+    """How to read the column, or else why it is left out. `forced` is the user's word."""
+    name, cells = table.header[index].strip(), table.columns[index]
     if SAVED_INDEX.fullmatch(name):
         return "a saved index, or a column without a name"
-    sample = cells.filter(~notation.gaps(cells))
-    if len(sample) == 0 and forced != "text":
+    filled = train[~notation.gaps(cells)[train]]
+    if len(filled) == 0 and forced != "text":
         return "empty"
-    spelling = forced or spelling_of(sample.take(np.arange(0, len(sample), len(sample) // KIND_ROWS + 1)), notation)
+    sample = cells.take(filled[:: len(filled) // KIND_ROWS + 1])
+    spelling = forced if forced == "text" else spelling_of(sample, notation)
+    spelling = forced if forced and spelling != "duration" else spelling
     if spelling == "text":
-        return _fit_categories(table.source, name, cells, notation, forced is not None)
-    read = notation.numbers if spelling == "number" else notation.days
-    values = read(table, index, _remedy(notation))[train]
+        return _fit_categories(table.source, name, table.text(index, train), notation, forced is not None, case)
+    column = Column(name=name, kind=spelling, zones=zones_of(*parted(sample, "date")) if spelling == "date" else [])
+    values = _features(table, index, column, notation)[0][train]
     present = values[~np.isnan(values)]
     if len(present) == 0 or (present.min() == present.max() and len(present) == len(values)):
         return "constant"
     if spelling == "date":
-        return Column(name=name, kind="date", cycles=[cycle for cycle in CYCLES if _repeats(present, cycle)])
-    if forced is None and (present == present.round()).all():
+        return column.model_copy(update={"cycles": [cycle for cycle in CYCLES if _repeats(present, cycle)]})
+    if spelling == "number" and forced is None and (present == present.round()).all():
         if len(present) > FEW and len(table.header) > 2 and _counts(values, table.row_numbers[train]):
             return "an identifier: it counts the rows"
         if IDENTIFIER.fullmatch(name):  # its size means nothing, though a few shared values may
-            return _fit_categories(table.source, name, cells, notation, forced=False)
-    return Column(name=name, kind="number")
+            return _fit_categories(table.source, name, table.text(index, train), notation, False, case)
+    return column
 
 
 def encode(table: Table, columns: Sequence[Column], notation: Notation) -> np.ndarray:
@@ -85,30 +96,30 @@ def encode(table: Table, columns: Sequence[Column], notation: Notation) -> np.nd
     return features
 
 
-def describe(column: Column) -> str:
-    if column.kind == "category":
-        return f"{len(column.categories)} categories"
-    return f"date, with its {' and '.join(column.cycles)}" if column.cycles else column.kind
+def describe(column: Column, gaps: int) -> str:
+    parts = [
+        {"category": f"{len(column.categories)} categories", "duration": "time, in seconds"}.get(
+            column.kind, column.kind
+        )
+    ]
+    if cased := [label for label in column.categories if label != label.casefold()]:
+        parts.append(f"in which case matters ({some(cased, 3)})")
+    if column.cycles:
+        parts.append(f"with its {' and '.join(column.cycles)}")
+    if column.zones:
+        parts.append(f"in the zone {some(column.zones, 2)}")
+    return ", ".join(parts) + f"; {gaps:,} gap{'s' * (gaps > 1)}" * bool(gaps)
 
 
-def category_keys(texts: Sequence[str], missing: Collection[str], yes_no: bool) -> list[str]:
-    gaps = set(map(fold, missing))
-    keys = ["" if key in gaps else NEEDLESS_ENDING.sub("", key) for key in map(fold, texts)]
-    return [YES_NO.get(key, key) for key in keys] if yes_no else keys
-
-
-def is_yes_no(keys: Collection[str]) -> bool:
-    return {YES_NO.get(key) for key in keys if key} == {"yes", "no"}
-
-
-def _fit_categories(source: str, name: str, cells: pa.ChunkedArray, notation: Notation, forced: bool) -> Column | str:
-    texts, position = distinct(cells)
-    gap_keys = {fold(text) for text, gap in zip(texts, notation.gaps(pa.chunked_array([texts])), strict=True) if gap}
-    keys = category_keys(texts, notation.missing, yes_no=False)
+def _fit_categories(source: str, name: str, text: Cells, notation: Notation, forced: bool, case: Case) -> Column | str:
+    texts, position = distinct(text)
+    listed, sizes = pa.chunked_array([texts]), np.bincount(position).tolist()
+    keys = fit_keys(_unmarked(texts, notation), sizes, case)
+    gap_keys = {key for key, gap in zip(keys, notation.gaps(listed), strict=True) if gap}
     yes_no = is_yes_no(set(keys) - gap_keys)
     counts: Counter[str] = Counter()
-    for key, count in zip(category_keys(keys, (), yes_no), np.bincount(position), strict=True):
-        counts[key] += count
+    for key, count in zip(keys, sizes, strict=True):
+        counts[YES_NO.get(key, key) if yes_no else key] += count
     labels = [key for key in counts if key not in gap_keys]
     if len(counts) == 1:
         return "constant"
@@ -129,16 +140,25 @@ def _fit_categories(source: str, name: str, cells: pa.ChunkedArray, notation: No
 def _features(table: Table, index: int, column: Column, notation: Notation) -> list[np.ndarray]:
     if column.kind == "number":
         return [notation.numbers(table, index, _remedy(notation))]
+    if column.kind == "duration":
+        return [notation.seconds(table, index, _remedy(notation))]
     if column.kind == "date":
-        days = notation.days(table, index, _remedy(notation))
+        days = notation.days(table, index, _remedy(notation), column.zones)
         angles = [2 * np.pi * (days % CYCLES[cycle]) / CYCLES[cycle] for cycle in column.cycles]
         return [days, *(wave(angle).round(9) for angle in angles for wave in (np.sin, np.cos))]
-    texts, position = distinct(table.cells(index))
-    codes = {key: code for code, key in enumerate(column.categories)}
+    texts, position = distinct(table.text(index))
+    texts = _unmarked(texts, notation)
+    if column.kind == "yes/no":
+        texts = [YES_NO.get(key_of(text), text) for text in texts]
     # A spreadsheet or pandas saves NA as an empty cell.
-    seen_gap = next((codes[key] for key in ("", "na") if key in codes), -1)
-    keys = category_keys(texts, notation.missing, column.kind == "yes/no")
-    return [np.array([codes.get(key, seen_gap if key == "" else -1) for key in keys])[position]]
+    gap = "" if "" in column.categories else "na"
+    return [np.array(codes_of([text or gap for text in texts], column.categories))[position]]
+
+
+def _unmarked(texts: list[str], notation: Notation) -> list[str]:
+    """With the user's words for a gap made empty."""
+    marked = is_marked(pa.chunked_array([texts], pa.string()), notation.missing)
+    return ["" if gap else text for text, gap in zip(texts, marked, strict=True)]
 
 
 def _counts(values: np.ndarray, row_numbers: np.ndarray) -> bool:

@@ -1,156 +1,123 @@
-"""Reading CSV, TSV, xlsx and Parquet files a block of rows at a time."""
+"""Reading a table's file, of any kind, a block of rows at a time."""
 
-import csv
-import logging
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from pathlib import Path
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path, PurePath
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from bnnrun.data.limits import MOST_COLUMNS
-from bnnrun.data.tables.table import Table, fold, fold_name, from_arrow
-from bnnrun.errors import UsageError, first_line
+from bnnrun.data.tables import layout
+from bnnrun.data.tables.delimited import text_grids
+from bnnrun.data.tables.layout import Reading, data_rows, trimmed_header
+from bnnrun.data.tables.table import Table, of_arrays
+from bnnrun.errors import UsageError, first_line, some
+from bnnrun.files import is_hidden
 
-log = logging.getLogger(__name__)
-
-SEPARATORS = ",;\t|"
-HEADER_WITHIN = 100  # rows
-ROWS_PER_BLOCK = 4096
-CELLS_PER_BLOCK = 4_000_000
-TOTALS = ("total", "totals", "sum", "grand total")
-UNREAD = (".xls", ".ods", ".numbers", ".json", ".gz", ".zip", ".pkl", ".feather")
-
-Row = list[str]
-Numbered = tuple[int, Row]
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+UNREAD = (".numbers", ".pkl", ".feather", ".xz", ".7z", ".rar", ".tar", ".tgz")
+Opener = Callable[[], pa.NativeFile]
 
 
-def read_blocks(path: Path, wanted: Sequence[str], encoding: str | None, option: str) -> Iterator[Table]:
-    """The `wanted` column names show which row is the header. `option` is how this command's options begin."""
-    names, suffix = {fold_name(name) for name in wanted}, path.suffix.lower()
-    if not path.is_file():
+def read_blocks(path: Path, reading: Reading) -> Iterator[Table]:
+    if not path.exists():
         raise UsageError(f"there is no file {path}.")
-    if suffix in UNREAD:
-        raise UsageError(f"{path.name}: {suffix} files are not read. Save the table as CSV, xlsx or Parquet.")
     try:
-        if suffix in (".parquet", ".pq"):
-            blocks = _parquet_blocks(path)
-        elif suffix in (".xlsx", ".xlsm"):
-            blocks = _workbook_blocks(path, names)
-        else:
-            blocks = _text_blocks(path, names, encoding)
+        blocks = _blocks(path, reading)
         if (first := next(blocks, None)) is None:
             raise UsageError(f"{path.name} has no rows of data.")
         yield first
         yield from blocks
     except UnicodeError:
         raise UsageError(
-            f"{path.name} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
-            f"such as {option}encoding=cp1252 or {option}encoding=utf-16."
+            f"{path.name} is not {reading.encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
+            f"such as {reading.option}encoding=cp1252 or {reading.option}encoding=utf-16."
         ) from None
-    except (OSError, LookupError, SyntaxError, zipfile.BadZipFile, pa.ArrowException) as error:
+    except (OSError, LookupError, zipfile.BadZipFile, zlib.error, RuntimeError, pa.ArrowException) as error:
         raise UsageError(f"cannot read {path.name}: {first_line(error)}") from None
 
 
-def _parquet_blocks(path: Path) -> Iterator[Table]:
-    with pq.ParquetFile(path) as file:
-        header, done = file.schema_arrow.names, 0
-        for batch in file.iter_batches(_block_rows(path.name, len(header))):
-            yield from_arrow(path.name, header, batch.columns, done + 1)
-            done += len(batch)
+def parquet_files(folder: Path) -> list[Path]:
+    """Spark and others keep their own notes in files that start with _ or a dot."""
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return [path for path in files if not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)]
 
 
-def _workbook_blocks(path: Path, names: set[str]) -> Iterator[Table]:
-    """From the first sheet that has the most of the wanted columns."""
-    import openpyxl
+def _blocks(path: Path, reading: Reading) -> Iterator[Table]:
+    name, opened = _unpacked(path)
+    suffix = PurePath(name).suffix.lower()
+    if suffix in WORKBOOKS:
+        from bnnrun.data.tables.workbooks import sheet_grids
 
-    with path.open("rb") as file:
-        sheets = []
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # some programs store wrong ones
-            texts = (["" if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
-            rows = _filled(enumerate(texts, start=1))
-            sheets.append((list(islice(rows, HEADER_WITHIN)), rows))
-        top, rest = max(sheets, key=lambda sheet: _find_header(sheet[0], names)[0][0])
-        yield from _blocks(path.name, chain(top[_find_header(top, names)[1] :], rest), None)
-
-
-def _text_blocks(path: Path, names: set[str], encoding: str | None) -> Iterator[Table]:
-    with path.open(newline="", encoding=encoding or "utf-8-sig") as file:
-        head = list(islice(file, HEADER_WITHIN))
-        head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
-        found = {
-            mark: _find_header(list(_filled(_split(path.name, head, mark, whole=False))), names) for mark in SEPARATORS
-        }
-        separator = max(found, key=lambda mark: found[mark][0])
-        rows = _filled(_split(path.name, chain(head, file), separator, whole=True))
-        yield from _blocks(path.name, islice(rows, found[separator][1], None), separator)
+        return data_rows(sheet_grids(name, opened().read(), reading), reading)
+    if reading.sheet is not None:
+        raise UsageError(f"{reading.option}sheet is for a workbook, and {name} is none. Leave it out.")
+    if suffix in UNREAD:
+        raise UsageError(f"{name}: {suffix} files are not read. Save the table as CSV, xlsx or Parquet.")
+    if path.is_dir():
+        return _typed(name, _parquet_folder(path))
+    if suffix in (".parquet", ".pq"):
+        return _typed(name, _parquet(opened if name == path.name else partial(pa.BufferReader, opened().read())))
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return _typed(name, _json_lines(name, opened))
+    return data_rows(text_grids(name, opened, reading), reading)
 
 
-def _split(source: str, lines: Iterable[str], separator: str, whole: bool) -> Iterator[Numbered]:
-    """A quotation mark that is left open swallows the rest of the file, and so the empty line that is added here."""
-    number, row = 0, [""]
+def _unpacked(path: Path) -> tuple[str, Opener]:
+    """The name that tells the kind of table, and a way to open its bytes."""
+    suffix = path.suffix.lower()
+    if suffix != ".zip":
+        return path.stem if suffix in COMPRESSIONS else path.name, partial(
+            pa.input_stream, path, COMPRESSIONS.get(suffix)
+        )
+    with zipfile.ZipFile(path) as archive:
+        names = [own.filename for own in archive.infolist() if not own.is_dir()]
+        names = [name for name in names if not any(map(is_hidden, name.split("/")))]
+        if len(names) != 1:
+            raise UsageError(f"{path.name} should hold one table, and holds: {some(names) or 'nothing'}. Unpack it.")
+        return PurePath(names[0]).name, partial(pa.BufferReader, archive.read(names[0]))
+
+
+def _typed(name: str, batches: Iterable[pa.RecordBatch]) -> Iterator[Table]:
+    done = 0
+    for batch in batches:
+        trimmed_header(name, batch.schema.names)
+        if len(batch):
+            yield of_arrays(name, batch.schema.names, batch.columns, done + 1)
+        done += len(batch)
+
+
+def _parquet(opened: Opener) -> Iterator[pa.RecordBatch]:
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(opened()) as file:
+        yield from file.iter_batches(layout.CELLS_PER_BLOCK // max(len(file.schema_arrow), 1))
+
+
+def _parquet_folder(folder: Path) -> Iterator[pa.RecordBatch]:
+    import pyarrow.dataset
+
+    if not (files := list(map(str, parquet_files(folder)))) or any(".csv" in file[-8:].lower() for file in files):
+        raise UsageError(f"{folder} is a folder, and not one of Parquet files. Name the table's file.")
+    parts = partial(pyarrow.dataset.dataset, files, partitioning="hive", partition_base_dir=str(folder))
+    # The first file alone would decide the columns and their types.
+    schemas = [(first := parts()).schema, *(part.physical_schema for part in first.get_fragments())]
+    return parts(schema=pa.unify_schemas(schemas, promote_options="permissive")).to_batches()
+
+
+def _json_lines(name: str, opened: Opener) -> list[pa.RecordBatch]:
+    import pyarrow.json
+
     try:
-        for row in csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True):
-            number += 1
-            yield number, row
-    except csv.Error:
-        number, row = number + 1, [""]
-    if row and whole:
-        raise UsageError(f"{source}, row {number}: a quotation mark is left open, or a cell is far too long.")
-
-
-def _filled(rows: Iterator[Numbered]) -> Iterator[Numbered]:
-    return ((number, row) for number, row in rows if any(map(str.strip, row)))
-
-
-def _find_header(top: list[Numbered], names: set[str]) -> tuple[tuple[int, ...], int]:
-    """How well the best row would serve as the header, and its position. A title is narrower than the table."""
-    if not top:
-        return (-1,), 0
-    widths = [sum(bool(cell.strip()) for cell in row) for _, row in top]
-    enough = max(2, max(widths) / 2)
-    ranks = [(len(names & set(map(fold_name, row))), n >= enough) for (_, row), n in zip(top, widths, strict=True)]
-    best = ranks.index(max(ranks))
-    too_long = sum(len(row) > len(top[best][1]) for _, row in top[best:])
-    return (*ranks[best], -too_long, widths[best]), best
-
-
-def _blocks(source: str, rows: Iterator[Numbered], separator: str | None) -> Iterator[Table]:
-    _, header = next(rows, (0, []))
-    while header and not header[-1].strip():
-        header.pop()
-    width = len(header)
-    body = ((number, row) for number, row in rows if row != header)  # files that were joined repeat their header
-    size = _block_rows(source, width)
-    block = list(islice(body, size))
-    while block:
-        following = list(islice(body, size))
-        while not following and len(block) > 1 and _is_footer(block[-1][1], width):
-            log.warning("%s, row %d: left out, as a total or a remark under the table.", source, block.pop()[0])
-        for number, row in block:
-            if len(row) != width:
-                if any(map(str.strip, row[width:])) or (separator and len(row) < width):
-                    raise UsageError(
-                        f"{source}, row {number}: {len(row)} cells under a header of {width}. "
-                        "Is a separator or a column name missing, or a quotation mark?"
-                    )
-                row[:] = row[:width] + [""] * (width - len(row))
-        columns = [pa.chunked_array([cells], pa.string()) for cells in zip(*(row for _, row in block), strict=True)]
-        yield Table(source, header, columns, np.array([number for number, _ in block]), separator)
-        block = following
-
-
-def _is_footer(row: Row, width: int) -> bool:
-    """A line of totals, or a remark under the table."""
-    remark = width > 2 and not any(map(str.strip, row[1:])) and (len(row) == 1 or len(row[0].split()) > 2)
-    return remark or fold(row[0]).rstrip(":") in TOTALS
-
-
-def _block_rows(source: str, width: int) -> int:
-    if width > MOST_COLUMNS:
-        raise UsageError(f"{source} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
-    return min(ROWS_PER_BLOCK, CELLS_PER_BLOCK // max(width, 1))
+        table = pyarrow.json.read_json(opened())
+    except pa.ArrowInvalid as error:
+        raise UsageError(
+            f"{name} should have one JSON object a line, and one type a column ({first_line(error)})."
+        ) from None
+    # What looks like a time would lose its zone.
+    texts = pa.schema(own.with_type(pa.string()) if pa.types.is_timestamp(own.type) else own for own in table.schema)
+    if texts != table.schema:
+        table = pyarrow.json.read_json(opened(), parse_options=pyarrow.json.ParseOptions(explicit_schema=texts))
+    return table.to_batches()

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from bnnrun.data.dependence import linked
-from bnnrun.data.tables.columns import IDENTIFIER, category_keys, spelling_of
+from bnnrun.data.tables.cells import Cells, as_text, distinct, spread_over
+from bnnrun.data.tables.columns import IDENTIFIER, spelling_of
+from bnnrun.data.tables.labels import key_of
 from bnnrun.data.tables.notation import Notation, looks_like_number
-from bnnrun.data.tables.table import Table, distinct
+from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError
 
 PERSON = "(patient|subject|participant|respondent|person|customer|client|user|student|employee|speaker|donor)"
@@ -53,7 +54,7 @@ def find_groups(
     found, ranks = {}, {}
     for index, name in enumerate(table.header):
         rank = next((rank for rank, names in enumerate(IDENTIFIERS) if names.fullmatch(_words(name))), None)
-        if index not in passed_over and rank is not None and not _has_fractions(table.cells(index)):
+        if index not in passed_over and rank is not None and not _has_fractions(table.columns[index]):
             codes, named = _group_codes(table, index, rows, notation)
             if named >= FEWEST_GROUPS and codes.max() + 1 < len(rows):
                 found[index], ranks[index] = codes, (rank, -named)
@@ -75,8 +76,8 @@ def group_numbers(table: Table, indices: list[int], rows: np.ndarray, notation: 
 
 
 def group_names(table: Table, index: int, notation: Notation) -> set[str]:
-    cells = table.cells(index)
-    return set(category_keys(cells.filter(~notation.gaps(cells)).unique().to_pylist(), (), yes_no=False))
+    text = table.text(index)
+    return set(map(key_of, text.filter(~notation.gaps(text)).unique().to_pylist()))
 
 
 def find_time(table: Table, rows: np.ndarray, passed_over: Collection[int], notation: Notation) -> int | None:
@@ -117,7 +118,7 @@ def compared_columns(
 ) -> Iterator[np.ndarray]:
     """What makes two rows the same. Copies often differ in a row number or a key, so those are not compared."""
     for index in indices:
-        cells = table.cells(index).take(rows)
+        cells = table.text(index, rows)
         values = cells.unique()
         may_be_key = len(values) > NEARLY_ALL * len(rows) and not _has_fractions(cells)
         is_plain_number = looks_like_number(cells[:KIND_ROWS]).all() and not IDENTIFIER.fullmatch(
@@ -129,25 +130,26 @@ def compared_columns(
 
 def _group_codes(table: Table, index: int, rows: np.ndarray, notation: Notation) -> tuple[np.ndarray, int]:
     """Each row's group, and how many groups have a name. A row with a gap is a group of its own."""
-    cells = table.cells(index).take(rows)
+    cells = table.text(index, rows)
     texts, position = distinct(cells)
-    codes = pd.factorize(np.array(category_keys(texts, (), yes_no=False), object))[0][position]
+    codes = pd.factorize(np.array(list(map(key_of, texts)), object))[0][position]
     gaps = notation.gaps(cells)
     return pd.factorize(np.where(gaps, -1 - np.arange(len(rows)), codes))[0], len(np.unique(codes[~gaps]))
 
 
 def _read_times(table: Table, index: int, notation: Notation) -> np.ndarray:
-    read = notation.days if _spelling(table, index, notation) == "date" else notation.numbers
-    return read(table, index, "dataset.time needs a column of dates or numbers.")
+    remedy, spelling = "dataset.time needs a column of dates or numbers.", _spelling(table, index, notation)
+    if spelling == "date":
+        return notation.days(table, index, remedy)
+    return (notation.seconds if spelling == "duration" else notation.numbers)(table, index, remedy)
 
 
 def _spelling(table: Table, index: int, notation: Notation) -> str:
-    sample = table.columns[index].take(np.arange(0, len(table), len(table) // KIND_ROWS + 1))
-    return spelling_of(pc.utf8_trim_whitespace(sample), notation)
+    return spelling_of(spread_over(table.columns[index], KIND_ROWS), notation)
 
 
-def _has_fractions(cells: pa.ChunkedArray) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells[:KIND_ROWS], FRACTION)).as_py())
+def _has_fractions(cells: Cells) -> bool:
+    return bool(pc.any(pc.match_substring_regex(pc.utf8_trim_whitespace(as_text(cells[:KIND_ROWS])), FRACTION)).as_py())
 
 
 def _words(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A table whose cells are all still text."""
+"""A table as it was read: a header, and the cells of each column."""
 
 import re
 import unicodedata
@@ -11,12 +11,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bnnrun.data.tables.cells import Cells, as_text, from_arrow, from_series
 from bnnrun.errors import UsageError, suggest
 
 
+def tidy(text: str) -> str:
+    """Spellings that differ only in spacing or the Unicode form of a letter become the same."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
 def fold(text: str) -> str:
-    """Spellings that differ only in case, spacing or the Unicode form of a letter fold to the same key."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return tidy(text).casefold()
 
 
 def fold_name(name: str) -> str:
@@ -27,7 +32,7 @@ def fold_name(name: str) -> str:
 class Table:
     source: str  # what messages call it
     header: list[str]
-    columns: list[pa.ChunkedArray]
+    columns: list[Cells]
     row_numbers: np.ndarray  # as a spreadsheet would show them
     separator: str | None = None  # of a text file
 
@@ -57,41 +62,40 @@ class Table:
             raise UsageError(f"{self.source} has no column {name!r}. {suggest(name, filter(None, self.header))}")
         return index
 
-    def cells(self, index: int) -> pa.ChunkedArray:
-        return pc.utf8_trim_whitespace(self.columns[index])
+    def text(self, index: int, rows: np.ndarray | None = None) -> Cells:
+        cells = self.columns[index]
+        return pc.utf8_trim_whitespace(as_text(cells if rows is None else cells.take(rows)))
+
+    def row(self, position: int) -> list[str]:
+        return [as_text(cells[position : position + 1])[0].as_py().strip() for cells in self.columns]
+
+    def select(self, rows: np.ndarray | slice) -> "Table":
+        """By a slice, or by a mask."""
+        if isinstance(rows, np.ndarray) and rows.all():
+            return self
+        columns = [cells[rows] if isinstance(rows, slice) else cells.filter(rows) for cells in self.columns]
+        return replace(self, columns=columns, row_numbers=self.row_numbers[rows])
 
     def place(self, index: int, position: int) -> str:
         """The start of a message about one cell."""
-        cell = self.columns[index][position].as_py().strip()[:40]
+        cell = self.text(index, np.array([position]))[0].as_py()[:40]
         return f"{self.source}, row {self.row_numbers[position]}, column {self.header[index].strip()!r}: {cell!r}"
 
 
 def joined(blocks: Sequence[Table]) -> Table:
     by_column = zip(*(block.columns for block in blocks), strict=True)
-    columns = [pa.chunked_array([chunk for part in parts for chunk in part.chunks]) for parts in by_column]
+    columns = [
+        pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type) for parts in by_column
+    ]
     return replace(blocks[0], columns=columns, row_numbers=np.concatenate([block.row_numbers for block in blocks]))
 
 
-def from_arrow(source: str, header: list[str], columns: Sequence[pa.Array], first_row: int = 1) -> Table:
-    """Typed columns become text too, so that one set of rules reads every kind of file."""
-    texts = []
-    for column in columns:
-        try:
-            texts.append(column.cast(pa.string()))
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structures and raw bytes
-            texts.append(pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string()))
-    filled = [pa.chunked_array([text.fill_null("")]) for text in texts]
-    return Table(source, header, filled, first_row + np.arange(len(columns[0]) if columns else 0))
+def of_arrays(source: str, header: list[str], columns: Sequence[pa.Array | Cells], first_row: int = 1) -> Table:
+    return Table(
+        source, header, list(map(from_arrow, columns)), first_row + np.arange(len(columns[0]) if columns else 0)
+    )
 
 
-def from_frame(frame: pd.DataFrame) -> Table:
-    columns = [
-        pa.array(cells.astype("string").to_numpy(object, na_value=None), pa.string()) for _, cells in frame.items()
-    ]
-    return from_arrow("the table", [str(name) for name in frame.columns], columns)
-
-
-def distinct(cells: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
-    """The different cells in order of first appearance, and each cell's position among them."""
-    values = cells.unique()
-    return values.to_pylist(), pc.index_in(cells, values).to_numpy()
+def of_frame(frame: pd.DataFrame) -> Table:
+    columns = [from_series(cells) for _, cells in frame.items()]
+    return Table("the table", [str(name) for name in frame.columns], columns, 1 + np.arange(len(frame)))

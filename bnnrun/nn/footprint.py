@@ -1,0 +1,26 @@
+"""Measuring how many numbers a pass holds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+
+@contextmanager
+def counting_numbers(network: nn.Module) -> Iterator[list[int]]:
+    """Yields a list that gains, for each call of a layer, the size of its largest input or output."""
+    counts: list[int] = []
+
+    def count(layer: nn.Module, arguments: Any, outputs: Any) -> None:
+        tensors = [leaf for leaf in tree_leaves((arguments, outputs)) if isinstance(leaf, Tensor)]
+        counts.append(max(map(Tensor.numel, tensors), default=0))
+
+    layers = [module for module in network.modules() if not isinstance(module, nn.Identity | nn.Flatten)]
+    hooks = [layer.register_forward_hook(count) for layer in layers if not list(layer.children()) or layer._parameters]
+    try:
+        yield counts
+    finally:
+        for hook in hooks:
+            hook.remove()

@@ -1,0 +1,24 @@
+"""Dropout that stays on in evaluation."""
+
+import torch
+from torch import Tensor, nn
+
+DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+
+
+class AlwaysOn(nn.Module):
+    """In evaluation mode all rows share one mask: a draw is one network, whatever else is in the batch.
+
+    The batch is the first dimension, unless the layer's `batch_axes` say otherwise.
+    """
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training:
+            return self.layer(input)
+        axes = getattr(self.layer, "batch_axes", {0})
+        ones = torch.ones([1 if axis in axes else size for axis, size in enumerate(input.shape)], dtype=input.dtype)
+        return input * self.layer.train()(ones).to(input.device)

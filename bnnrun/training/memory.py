@@ -1,0 +1,50 @@
+"""Sizing the default batch by what a step holds."""
+
+import math
+
+import torch
+
+from bnnrun.config import Config
+from bnnrun.data.schema import ImageInputs
+from bnnrun.data.splits import Data
+from bnnrun.devices import CPU, choose_device, private_randomness
+from bnnrun.errors import UsageError
+from bnnrun.fitted import new_copy
+from bnnrun.nn.footprint import counting_numbers
+
+HOST_BYTES = 2.2e9  # for the network and a step, so that the whole process stays under 4 GB
+GPU_SHARE = 0.6
+BYTES_A_NUMBER = 10  # of a layer's input or output: itself, its noise and their gradients
+WEIGHT_COPIES = 6  # beside one for each fold: gradients, two moments, the best epoch's, and temporaries
+MEASURED_SIDE = 64
+MOST_FLAT_INPUTS = 200_000
+
+
+def largest_batch(config: Config, data: Data) -> int:
+    """A power of two."""
+    schema, inputs, scale = data.schema, data.schema.inputs, 1.0
+    if config.model.flattens and math.prod(inputs.shape) > MOST_FLAT_INPUTS:
+        raise _too_large(config, data)
+    if config.model.takes_any_size and isinstance(inputs, ImageInputs):  # a large trial would take minutes
+        small = {"height": min(inputs.height, MEASURED_SIDE), "width": min(inputs.width, MEASURED_SIDE)}
+        scale = inputs.height * inputs.width / math.prod(small.values())
+        schema = schema.model_copy(update={"inputs": inputs.model_copy(update=small)})
+    method, rows = new_copy(config, schema, len(data.train), CPU), data.train.select(slice(2))
+    blamed = config.model.blamed(f"This was in a trial step of method={config.method.name}.")
+    with blamed, private_randomness(CPU), torch.no_grad(), counting_numbers(method) as counts:
+        method(torch.zeros(2, *schema.inputs.shape), method.likelihood.encode(rows.y), torch.arange(2))
+    device = choose_device(config.device)
+    room = GPU_SHARE * torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else HOST_BYTES
+    room -= 4 * (len(data.folds) + WEIGHT_COPIES) * sum(weight.numel() for weight in method.parameters())
+    size = room / (BYTES_A_NUMBER * scale * sum(counts) / 2) * config.trainer.accumulate
+    if size < 2:
+        raise _too_large(config, data)
+    return 2 ** int(math.log2(size))
+
+
+def _too_large(config: Config, data: Data) -> UsageError:
+    smaller = "a smaller dataset.image_size" if isinstance(data.schema.inputs, ImageInputs) else "fewer columns"
+    return UsageError(
+        f"{config.method.name} with {config.model.name} on these inputs would take too much memory.\n"
+        f"Use {smaller}, a smaller model or trainer.folds=1; or, if there is memory enough, set trainer.batch_size."
+    )
