@@ -36,7 +36,7 @@ class Passes:
 
     def rows(self, model: FittedModel) -> int:
         shape, widest = model.schema.inputs.shape, model.widest_layer
-        usual = min(max(NUMBERS_PER_PASS // math.prod(shape), 16), MOST_ROWS_PER_PASS, max(MOST_HELD // widest, 1))
+        usual = min(max(NUMBERS_PER_PASS // math.prod(shape), 128), MOST_ROWS_PER_PASS, max(MOST_HELD // widest, 1))
         return self.batch_size or usual * (1 if model.device.type == "cpu" else 8)
 
 
@@ -109,14 +109,18 @@ def _summaries(
     scored: bool,
 ) -> list[Summary]:
     """One summary for each way, which says whether to calibrate, and gives the levels."""
-    parts = []
+    share, done = passes.ranks.share(len(split)), 0
+    summaries: list[Summary] = [{} for _ in ways]
     with model.evaluating():
         for x, batch in batches(model, split, passes, corruption):
-            draws, summaries = _draws(model, x, passes), []
-            for calibrated, levels in ways:
+            draws = _draws(model, x, passes)
+            for whole, (calibrated, levels) in zip(summaries, ways, strict=True):
                 predictive = model.likelihood.predictive(draws, _correction(model, batch) if calibrated else AS_DRAWN)
-                summaries.append(predictive.summary(levels) | (predictive.scores(batch.y) if scored else {}))
-            parts.append(summaries)
+                for key, part in (predictive.summary(levels) | (predictive.scores(batch.y) if scored else {})).items():
+                    if key not in whole:  # parts that were kept one by one would fragment the heap, by gigabytes
+                        whole[key] = part.new_empty(share.stop - share.start, *part.shape[1:])
+                    whole[key][done : done + len(x)] = part
+            done += len(x)
             passes.on_progress(len(x) * passes.ranks.count)
-    parts = [part for own in passes.ranks.gather(parts) for part in own]
-    return [concatenated(summaries) for summaries in zip(*parts, strict=True)]
+    by_rank = [own for own in passes.ranks.gather(summaries) if own[0]]
+    return by_rank[0] if len(by_rank) == 1 else [concatenated(own) for own in zip(*by_rank, strict=True)]

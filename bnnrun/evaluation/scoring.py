@@ -118,8 +118,10 @@ def standard_error(values: Tensor, split: Split, is_share: bool = False) -> floa
 
 
 def _baseline(model: FittedModel, train: Split, test: Split) -> Summary:
-    predictive = model.likelihood.predictive(model.likelihood.baseline(train.y).expand(1, 1, len(test), -1))
-    return predictive.summary([Level(USUAL_LEVEL)]) | predictive.scores(test.y)
+    likelihood, draw = model.likelihood, model.likelihood.baseline(train.y)
+    one = likelihood.predictive(draw.expand(1, 1, 1, -1)).summary([Level(USUAL_LEVEL)])
+    scores = likelihood.predictive(draw.expand(1, 1, len(test), -1)).scores(test.y)
+    return {name: own.expand(len(test), *own.shape[1:]) for name, own in one.items()} | scores
 
 
 def _agreement_warnings(model: FittedModel, test: Split) -> list[str]:

@@ -28,7 +28,9 @@ from bnnrun.likelihoods.base import (
 )
 from bnnrun.likelihoods.targets import require_classes, typed_classes
 
-NUMBERS_AT_ONCE = 2**21
+NUMBERS_AT_ONCE = 2**18
+MOST_CLASSES_IN_DOUBLE = 100
+LEAST_LOG_PROB = -80  # below it, float32 has lost its digits
 NEARLY_CERTAIN = 0.995
 # A class is reported as missed if under this share of its examples is found, and it has this many.
 LOW_RECALL = 0.25
@@ -179,8 +181,12 @@ class MeanSoftmax(Predictive):
 
     @cached_property
     def log_probs(self) -> Tensor:
-        total = torch.stack([draws.logsumexp(0) for draws in self._log_softmaxes()]).logsumexp(0)
-        return (total - math.log(len(self.logits))).clamp(max=0)
+        total = sum(probs.sum(0).double() for probs in self._softmaxes())
+        log_probs = torch.as_tensor(total / len(self.logits)).log().clamp(max=0)
+        if (vanished := log_probs.amin(1) < LEAST_LOG_PROB).any():
+            exact = (self.logits[:, vanished].double() / self.temperature).log_softmax(-1).logsumexp(0)
+            log_probs[vanished] = (exact - math.log(len(self.logits))).clamp(max=0)
+        return log_probs
 
     @property
     def mean(self) -> Tensor:
@@ -193,8 +199,8 @@ class MeanSoftmax(Predictive):
         return -self.log_prob(y)
 
     def summary(self, levels: Sequence[Level]) -> Summary:
-        total = _entropy(self.log_probs)
-        aleatoric = torch.stack([_entropy(draws).sum(0) for draws in self._log_softmaxes()]).sum(0) / len(self.logits)
+        total = _entropy(self.mean)
+        aleatoric = torch.stack([_entropy(probs).sum(0) for probs in self._softmaxes()]).sum(0) / len(self.logits)
         return {
             "log_probs": self.log_probs,
             "total": total,
@@ -211,14 +217,12 @@ class MeanSoftmax(Predictive):
             members = members.scatter(1, order, probs.cumsum(1) - probs < level.share)
         return members if level.limits is None else members | (-self.log_probs <= level.limits)
 
-    def _log_softmaxes(self) -> Iterator[Tensor]:
+    def _softmaxes(self) -> Iterator[Tensor]:
+        classes = self.logits.shape[-1]
         for logits in self.logits.split(max(NUMBERS_AT_ONCE // self.logits[0].numel(), 1)):
-            scaled = logits.double() / self.temperature
-            if self.least:
-                yield scaled.softmax(-1).mul_(1 - self.least * scaled.shape[-1]).add_(self.least).log_()
-            else:
-                yield scaled.log_softmax(-1)
+            probs = ((logits.double() if classes <= MOST_CLASSES_IN_DOUBLE else logits) / self.temperature).softmax(-1)
+            yield probs.mul_(1 - self.least * classes).add_(self.least) if self.least else probs
 
 
-def _entropy(log_probs: Tensor) -> Tensor:
-    return torch.special.entr(log_probs.exp()).sum(-1)
+def _entropy(probs: Tensor) -> Tensor:
+    return -probs.clamp(min=torch.finfo(probs.dtype).tiny).log_().mul_(probs).sum(-1).double()

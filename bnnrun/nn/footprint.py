@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves
 
 
@@ -24,3 +25,17 @@ def counting_numbers(network: nn.Module) -> Iterator[list[int]]:
     finally:
         for hook in hooks:
             hook.remove()
+
+
+@contextmanager
+def saving_for_backward() -> Iterator[dict[int, int]]:
+    """Yields the bytes of each block of memory that autograd keeps, in order."""
+    sizes: dict[int, int] = {}
+    kept = []  # so that no address is used twice
+
+    def note(tensor: Tensor) -> None:
+        kept.append(storage := tensor.untyped_storage())
+        sizes[storage.data_ptr()] = storage.nbytes()
+
+    with saved_tensors_hooks(note, lambda nothing: nothing):
+        yield sizes

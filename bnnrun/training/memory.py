@@ -10,11 +10,11 @@ from bnnrun.data.splits import Data
 from bnnrun.devices import CPU, choose_device, private_randomness
 from bnnrun.errors import UsageError
 from bnnrun.fitted import new_copy
-from bnnrun.nn.footprint import counting_numbers
+from bnnrun.nn.footprint import saving_for_backward
 
-HOST_BYTES = 2.2e9  # for the network and a step, so that the whole process stays under 4 GB
+HOST_BYTES = 2.6e9  # for the network and a step, so that the whole process stays under 4 GB
 GPU_SHARE = 0.6
-BYTES_A_NUMBER = 10  # of a layer's input or output: itself, its noise and their gradients
+TEMPORARIES = 5  # as large as the largest tensor that is saved for the backward pass
 WEIGHT_COPIES = 6  # beside one for each fold: gradients, two moments, the best epoch's, and temporaries
 MEASURED_SIDE = 64
 MOST_FLAT_INPUTS = 200_000
@@ -29,14 +29,20 @@ def largest_batch(config: Config, data: Data) -> int:
         small = {"height": min(inputs.height, MEASURED_SIDE), "width": min(inputs.width, MEASURED_SIDE)}
         scale = inputs.height * inputs.width / math.prod(small.values())
         schema = schema.model_copy(update={"inputs": inputs.model_copy(update=small)})
-    method, rows = new_copy(config, schema, len(data.train), CPU), data.train.select(slice(2))
-    blamed = config.model.blamed(f"This was in a trial step of method={config.method.name}.")
-    with blamed, private_randomness(CPU), torch.no_grad(), counting_numbers(method) as counts:
-        method(torch.zeros(2, *schema.inputs.shape), method.likelihood.encode(rows.y), torch.arange(2))
+    method, y = new_copy(config, schema, len(data.train), CPU), data.train.y[:1]
+    saved = []
+    for rows in (2, 4):
+        blamed = config.model.blamed(f"This was in a trial step of method={config.method.name}.")
+        with blamed, private_randomness(CPU), saving_for_backward() as sizes:
+            x = torch.zeros(rows, *schema.inputs.shape)
+            method(x, method.likelihood.encode(y).repeat(rows, 1), torch.arange(rows))
+        saved.append(sizes.values())
+    # The difference leaves out the weights.
+    by_example = [1.0, *((more - less) / 2 for less, more in zip(*saved, strict=False))]
     device = choose_device(config.device)
     room = GPU_SHARE * torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else HOST_BYTES
     room -= 4 * (len(data.folds) + WEIGHT_COPIES) * sum(weight.numel() for weight in method.parameters())
-    size = room / (BYTES_A_NUMBER * scale * sum(counts) / 2) * config.trainer.accumulate
+    size = room / (scale * (sum(by_example) + TEMPORARIES * max(by_example))) * config.trainer.accumulate
     if size < 2:
         raise _too_large(config, data)
     return 2 ** int(math.log2(size))

@@ -27,6 +27,7 @@ from bnnrun.training.store import Checkpoint, Store
 # An epoch's end is saved if this many times the last save's duration has passed: saving costs at most 5%.
 SAVE_SPACING = 20
 EPOCH_VALIDATION_EXAMPLES = 2000
+EPOCH_VALIDATION_OUTPUTS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Trainer:
         train, held = run.data.folds[index]
         seed = fold_seed(config, index)
         self.plan = BatchPlan(self.model, train, run.data.stages, seed)
-        self.held = None if held is None else held.sample(EPOCH_VALIDATION_EXAMPLES)
+        most = min(EPOCH_VALIDATION_EXAMPLES, EPOCH_VALIDATION_OUTPUTS // method.likelihood.outputs)
+        self.held = None if held is None else held.sample(most)
         self.stepper = Stepper(config, method, finished.device, run.ranks, seed)
         self.selection = Selection()
         if under_way is not None:
