@@ -51,7 +51,9 @@ FORMS = st.fixed_dictionaries(
         "gap": st.sampled_from(["", "NA", "n/a", "?"]),
         "yes_no": st.sampled_from([("no", "yes"), ("FALSE", "TRUE"), ("N", "Y")]),
         "index": st.sampled_from([None, "", "Unnamed: 0"]),
-        **dict.fromkeys(["comma", "thousands", "bom", "title", "empty", "spaces", "trailing", "total"], st.booleans()),
+        **dict.fromkeys(
+            ["comma", "thousands", "bom", "title", "empty", "spaces", "trailing", "total", "units"], st.booleans()
+        ),
     }
 )
 
@@ -70,6 +72,8 @@ def write_as(frame, form):
     lines = [[cell(value) for value in row] for row in [frame.columns, *frame.itertuples(index=False)]]
     if form["index"] is not None:
         lines = [[str(number - 1) if number else form["index"], *line] for number, line in enumerate(lines)]
+    if form["units"]:
+        lines.insert(1, [*[""] * (len(lines[0]) - 6), "m2", "-", "", "", "", "EUR"])
     if form["total"]:
         lines.append(["Total", *["1"] * (len(lines[0]) - 1)])
     lines = [[f" {c} " if form["spaces"] else c for c in line] + [""] * form["trailing"] for line in lines]

@@ -33,6 +33,8 @@ from bnnrun.files import file_digest
 from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_target, read_target
 from bnnrun.options import FilePath, Text
 
+SERIAL_DAYS_HINT = " (if these are a spreadsheet's dates, save them as dates)"
+
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
@@ -238,7 +240,8 @@ def _described(
                 if own.categories
                 else np.isnan(numbers[own.name]["train"])
             )
-            yield f"  {own.name}: {describe(own, int(gaps.sum()))}"
+            hint = SERIAL_DAYS_HINT * (own.kind == "number" and structure.may_be_days(numbers[own.name]["train"]))
+            yield f"  {own.name}: {describe(own, int(gaps.sum()))}{hint}"
         else:
             yield f"  {file.table.header[index].strip() or f'column {index + 1}'}: left out ({own})"
 

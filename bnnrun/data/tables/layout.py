@@ -8,11 +8,14 @@ import pyarrow.compute as pc
 
 from bnnrun.data.limits import MOST_COLUMNS
 from bnnrun.data.tables.cells import Cells, as_text, words
+from bnnrun.data.tables.moments import looks_like_date
+from bnnrun.data.tables.notation import GAP_WORDS, looks_like_number
 from bnnrun.data.tables.table import Table, fold, fold_name, joined
 from bnnrun.errors import UsageError, some
 
 HEADER_WITHIN = 100  # rows
 FOOTER_WITHIN = 100
+UNITS_ABOVE = 3  # rows, at least
 CELLS_PER_BLOCK = 4_000_000
 TOTALS = ("total", "totals", "sum", "grand total")
 
@@ -51,7 +54,11 @@ def data_rows(grids: Iterator[Table], reading: Reading) -> Iterator[Table]:
     """A grid is all that lies under the header, and may be wider. It is null where a row has no cell."""
     held: list[Table] = []
     for grid in grids:
-        held.append(_without_fillers(grid, reading))
+        grid = _without_fillers(grid, reading)
+        if not any(held) and _starts_with_units(grid):
+            reading.say(f"{grid.source}, row {grid.row_numbers[0]}: left out, as the columns' units")
+            grid = grid.select(slice(1, None))
+        held.append(grid)
         if sum(map(len, held)) * len(grid.columns) > CELLS_PER_BLOCK:
             block = joined(held)
             if (cut := _end_of_data(block) - FOOTER_WITHIN) > 0:  # the last rows may turn out to be a footer
@@ -77,6 +84,20 @@ def _without_fillers(grid: Table, reading: Reading) -> Table:
         dropped &= ~grid.columns[width - 1].is_valid().to_numpy() | grid.columns[-1].is_valid().to_numpy()
     dropped[repeats] = True
     return grid.select(~dropped)
+
+
+def _starts_with_units(grid: Table) -> bool:
+    """A first row with words above numbers, and with neither a number nor a label of the rows below."""
+    if len(grid) <= UNITS_ABOVE:
+        return False
+    has_unit = False
+    for index in range(len(grid.header)):
+        first, *below = (text := pc.utf8_trim_whitespace(as_text(grid.columns[index][:HEADER_WITHIN]))).to_pylist()
+        is_number = looks_like_number(text)
+        if is_number[0] or looks_like_date(first) or (fold(first) not in GAP_WORDS and first in below):
+            return False
+        has_unit |= fold(first) not in GAP_WORDS and is_number[1:].mean() > 0.5
+    return has_unit
 
 
 def _filled(columns: Sequence[Cells], count: int) -> np.ndarray:

@@ -105,6 +105,14 @@ def find_time(table: Table, rows: np.ndarray, passed_over: Collection[int], nota
     return max(typical, key=typical.__getitem__, default=None)
 
 
+def may_be_days(values: np.ndarray) -> bool:
+    """Whether all are whole numbers that a spreadsheet would show as days from 2000 to 2049."""
+    present = values[~np.isnan(values)]
+    return bool(
+        len(present) and present.min() >= 36_526 and present.max() < 54_789 and (present == present.round()).all()
+    )
+
+
 def times(table: Table, index: int, rows: np.ndarray, notation: Notation) -> np.ndarray:
     """A row without a time counts as one of the earliest, so that it is never taken for the future."""
     values = _read_times(table, index, notation)[rows]
