@@ -31,12 +31,20 @@ class Model:
         self._warned_of: set[float] = set()
 
     def predict(
-        self, x: Any, n: int | None = None, level: float | Sequence[float] = USUAL_LEVEL, **reading: str
+        self,
+        x: Any,
+        n: int | None = None,
+        level: float | Sequence[float] = USUAL_LEVEL,
+        *,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
     ) -> pd.DataFrame:
         """One row for each input of `x`: a DataFrame, an array or tensor in the data's own units, or a path.
 
         `n` is the number of draws from each mixture component, and `level` that of the intervals or sets.
-        `reading` takes `sheet`, `encoding`, `decimal` and `date_order`, as the command does.
+        The rest are as in the command.
         """
         if n is not None and n < 1:
             raise UsageError(f"n={n}: take one draw or more.")
@@ -49,7 +57,7 @@ class Model:
             x = Path(x).expanduser()
         elif not isinstance(x, pd.DataFrame):
             x = x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
-        reader = Reader(self.fitted.schema.inputs, self.fitted.config.dataset, "", **reading)
+        reader = Reader(self.fitted.schema.inputs, self.fitted.config.dataset, "", sheet, encoding, decimal, date_order)
         blocks = list(predict_blocks(self.fitted, reader.blocks(x), Passes(n), shares))
         frame = pd.concat([predictions for _, predictions in blocks], ignore_index=True)
         frame = self.fitted.likelihood.in_python(frame)

@@ -10,15 +10,22 @@ from bnnrun.reporting.comparison import as_csv, as_latex, as_text, sections_of
 from bnnrun.reporting.page import as_html
 from bnnrun.runs.folder import DEFAULT_OUT
 
+# By these, the report of a release that kept no ledger is known.
+OPENINGS = {
+    "report.html": b"<title>bnnrun report</title>",
+    "summary.csv": b"method,model,dataset,",
+    "summary.tex": b"\\multicolumn",
+}
+
 
 def run(options: Namespace) -> None:
     paths = [Path(path).expanduser() for path in options.paths] or [DEFAULT_OUT]
     output = Path(options.output).expanduser() if options.output else DEFAULT_OUT / "report"
     if output.exists() and not output.is_dir():
         raise UsageError(f"-o {output} is a file. Name a folder.")
-    files = [output / name for name in ("report.html", "summary.csv", "summary.tex")]
-    if files[0].is_file() and b"<title>bnnrun report</title>" in files[0].read_bytes()[:500]:
-        adopt(files)  # of a release that kept no ledger
+    files = [output / name for name in OPENINGS]
+    if all(file.is_file() and OPENINGS[file.name] in file.read_bytes()[:500] for file in files):
+        adopt(files)
     require_replaceable(files)
     groups, left_out = collect(paths)
     if not groups and not left_out:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from bnnrun.data.arrays import Arrays, as_examples, checked_block, pixel_range
-from bnnrun.data.images import SUFFIXES, decode_all, image_files, say_skipped
+from bnnrun.data.images import FULL_DEPTH, SUFFIXES, decode_all, image_files, say_skipped
 from bnnrun.data.schema import ImageInputs, Inputs, RowInputs, conform_images
 from bnnrun.data.sources.base import DatasetOptions
 from bnnrun.data.tables.columns import encode
@@ -48,6 +48,11 @@ class Reader:
     encoding: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, known in {"decimal": ("point", "comma"), "date_order": ("dmy", "mdy")}.items():
+            if getattr(self, name) not in (None, *known):
+                raise UsageError(f"{name}={getattr(self, name)!r}: choose {' or '.join(known)}.")
 
     def blocks(self, source: Source) -> Iterator[Block]:
         if isinstance(source, pd.DataFrame):
@@ -120,6 +125,12 @@ class Reader:
             own, found = (inputs.black, inputs.white), pixel_range(x)
             # The two usual scales are told apart. Any other values are taken to be on the training data's scale.
             scale = found if {own, found} == {(0, 1), (0, 255)} and (x.dtype.kind == "f") == (found[1] == 1) else own
+            if (
+                self.dataset.kind == "images"
+                and x.dtype != np.uint8
+                and (x.max() > 255 or inputs.deep_range != FULL_DEPTH)
+            ):
+                scale = (inputs.deep_range[0], inputs.deep_range[1])
         elif any(column.kind not in ("number", "duration") for column in inputs.columns):
             raise UsageError("this run has columns that are not numbers: give a table with column names.")
         elif x.shape[1:] != (len(inputs.mean),):

@@ -13,7 +13,7 @@ from bnnrun.errors import some
 from bnnrun.likelihoods.targets import measured
 
 FEWEST_CELLS = 12
-WILD_SHARE = 0.02
+WILD_INPUTS, WILD_TARGETS = 0.02, 0.05  # of a column, at most
 # Wild cells lie this many times further from the median than all the rest, and more in a column with a long tail.
 LEAST_LEAP, LEAP_BY_TAIL, ABSURD_LEAP = 5, 8, 1000
 FEWEST_OF_A_CODE = 3  # a far value that comes so often is meant
@@ -22,30 +22,36 @@ MOST_NAMED = 20
 MOST_LEFT_OUT = 0.05  # of the rows, for their inputs
 
 
-def wild_cells(values: np.ndarray) -> np.ndarray:
-    distance = _distances(values)
+def far_cells(values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Those that a leap parts from the rest, and of them those that lie absurdly far."""
+    distance, none = _distances(values), np.zeros(len(values), bool)
     count = int((~np.isnan(values)).sum())
-    most, tail = min(max(int(WILD_SHARE * count), 3), count // 10), int(np.clip(count // 10, 5, 30))
+    most, tail = max(int(share * count), min(3, count // 10)), int(np.clip(count // 10, 5, 30))
     if count < FEWEST_CELLS or len(far := distance[distance > 0]) <= tail:
-        return np.zeros(len(values), bool)
+        return none, none
     top = np.log(-np.sort(np.partition(-far, min(most + tail, len(far) - 1))[: most + tail]))
     leaps = -np.diff(top[: len(top) - tail + 1])
     for last in np.flatnonzero(leaps > math.log(LEAST_LEAP))[::-1]:
         below = top[last + 1 : last + 1 + tail]
         if leaps[last] > LEAP_BY_TAIL * (below[:-1] - below[-1]).mean():  # Hill's estimate of the tail's weight
-            wild = distance > math.exp((top[last] + top[last + 1]) / 2)
-            _, which, repeats = np.unique(values[wild], return_inverse=True, return_counts=True)
-            absurd = distance[wild] > ABSURD_LEAP * math.exp(below[0])
-            wild[wild] = (repeats[which] < FEWEST_OF_A_CODE) | (absurd & (wild.sum() < 0.005 * count))
-            return wild
-    return np.zeros(len(values), bool)
+            return distance > math.exp((top[last] + below[0]) / 2), distance > ABSURD_LEAP * math.exp(below[0])
+    return none, none
+
+
+def wild_cells(values: np.ndarray, is_target: bool = False) -> np.ndarray:
+    """A network can learn what a far value that recurs means in an input, but must not predict a code such as −999."""
+    is_code = np.isin(values, gap_codes(values) if is_target else [])
+    wild, absurd = far_cells(np.where(is_code, np.nan, values), WILD_TARGETS if is_target else WILD_INPUTS)
+    _, which, repeats = np.unique(values[wild], return_inverse=True, return_counts=True)
+    wild[wild] = (repeats[which] < FEWEST_OF_A_CODE) | (absurd[wild] & is_target)
+    return wild | is_code
 
 
 def gap_codes(values: np.ndarray) -> list[float]:
     """Values such as −999 that stand well apart at an end of the column."""
     present, codes = values[~np.isnan(values)], []
     for end in {present.min(), present.max()} if len(present) >= FEWEST_CELLS else ():
-        if re.fullmatch(r"-?9{2,}(\.9+)?", f"{end:.12g}") and (present == end).mean() <= LARGEST_CODE_SHARE:
+        if re.fullmatch(r"-9{2,}(\.9+)?|9{3,}", f"{end:.12g}") and (present == end).mean() <= LARGEST_CODE_SHARE:
             distance = _distances(present)
             if distance[present == end][0] > 3 * distance[present != end].max() > 0:
                 codes.append(float(end))
@@ -76,6 +82,12 @@ class Screen:
             self.found.clear()
         for targets in zip(*(measured(split.y).T for split in judged), strict=True):
             self._judge(target, judged, list(targets), is_target=True)
+            kept = np.where(wild_cells(targets[0], is_target=True), np.nan, targets[0])
+            if len(rows := train.rows.numpy()[far_cells(kept, LARGEST_CODE_SHARE)[0]]):
+                self.warnings.append(
+                    f"{len(rows):,} targets lie far from all the others, and are taken as real "
+                    f"({self.place(train.part, int(rows[0]), target)}). If they are not, correct them."
+                )
         if not self.found:
             return splits
         count, cells = len(self.found), list(self.found.values())
@@ -87,11 +99,9 @@ class Screen:
         return splits.map(lambda split: self._without(split) or split)
 
     def _judge(self, name: str, splits: list[Split], values: list[np.ndarray], is_target: bool) -> None:
-        """A network can learn what a code such as −999 means in an input, but must not predict it."""
         for index, (split, own) in enumerate(zip(splits, values, strict=True)):
             beside = np.concatenate([own, values[0]]) if index else own
-            is_code = np.isin(beside, gap_codes(beside) if is_target else [])
-            wild = (wild_cells(np.where(is_code, np.nan, beside)) | is_code)[: len(own)]
+            wild = wild_cells(beside, is_target)[: len(own)]
             for row in split.rows.numpy()[wild].tolist():
                 self.found.setdefault((split.part, row), self.place(split.part, row, name))
 

@@ -20,8 +20,8 @@ from bnnrun.errors import UsageError, some
 
 Task = Literal["auto", "classification", "regression"]
 REMEDY = "Correct or empty the cell, list its word in dataset.missing, or add dataset.task=classification."
-NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "?")
-PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9])?")
+NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "?", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!")
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?")
 
 
 class Labels(NamedTuple):
@@ -46,7 +46,7 @@ def read_target(
         raise UsageError(f"the target {name!r} holds dates. Predict a number, such as days from some start.")
     if spelling == "duration" and task != "classification":
         return Labels(notation.seconds(table, index, REMEDY), Target(classes=None, name=name, unit="seconds"))
-    if task == "classification" and spelling == "number" and not _are_numbers(present):
+    if spelling == "number" and task != "regression" and _are_names(present if task != "auto" else present[:100], task):
         spelling = "text"
     if task == "regression" or spelling == "number":
         y = notation.numbers(table, index, REMEDY)
@@ -135,6 +135,17 @@ def _are_numbers(cells: Cells) -> bool:
     return type_of(cells) == "number" or bool(looks_like_number(pc.utf8_trim_whitespace(as_text(cells))).all())
 
 
+def _are_names(cells: Cells, task: Task) -> bool:
+    """Digits that would be lost if they were read as a number: those of a long id, or the last in section 1.10."""
+    texts = pc.utf8_trim_whitespace(as_text(cells)).unique()
+    if len(texts) <= FEW and all(re.fullmatch(r"\d{16,}", text) for text in texts.to_pylist()):
+        return True
+    if task != "classification":
+        return False
+    fractions = [text for text in texts.to_pylist() if re.fullmatch(r"\d+\.\d*[1-9]\d*", text)]
+    return not _are_numbers(cells) or len(set(map(float, fractions))) < len(fractions)
+
+
 def _label_type(cells: Cells, classes: list[str], is_text_file: bool) -> LabelType:
     """A text file has no types, so its labels have those that pandas would give them."""
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
@@ -178,9 +189,9 @@ def _text_classes(
 
 def _words_for_no_label(texts: list[str]) -> set[str]:
     """Among codes such as EU, NA is one too. `None` and `-` are often labels, though not beside yes and no."""
-    others = [text for text in texts if fold(text) not in GAP_WORDS]
+    others = [text for text in texts if fold(text) not in (*GAP_WORDS, *NO_LABEL)]
     if is_yes_no([key_of(text) for text in others]):
-        return set(GAP_WORDS)
+        return {*GAP_WORDS, *NO_LABEL}
     if len({key_of(text) for text in texts if fold(text) not in (*NO_LABEL, "")}) < 2:
         return set()
     are_codes = all(re.fullmatch("[A-Z]{2,5}", text) for text in others) and any(len(text) == 2 for text in others)

@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
-from torch.utils._pytree import tree_leaves
+
+from bnnrun.nn.surgery import tensors_in
 
 
 @contextmanager
@@ -15,8 +16,7 @@ def counting_numbers(network: nn.Module) -> Iterator[list[int]]:
     counts: list[int] = []
 
     def count(layer: nn.Module, arguments: Any, outputs: Any) -> None:
-        tensors = [leaf for leaf in tree_leaves((arguments, outputs)) if isinstance(leaf, Tensor)]
-        counts.append(max(map(Tensor.numel, tensors), default=0))
+        counts.append(max(map(Tensor.numel, tensors_in((arguments, outputs))), default=0))
 
     layers = [module for module in network.modules() if not isinstance(module, nn.Identity | nn.Flatten)]
     hooks = [layer.register_forward_hook(count) for layer in layers if not list(layer.children()) or layer._parameters]

@@ -1,13 +1,12 @@
 """Changing the layers of an existing network while its `forward` stays as it is."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 # A value for one key of a module's attributes or parameters.
 Loan = tuple[dict[str, Any], str, Any]
@@ -64,9 +63,20 @@ def lend_again_in_backward(outputs: Any, loans: Sequence[Loan]) -> None:
         weakref.finalize(give_back, _put, usual)  # a pass that fails drops its callbacks
         torch.autograd.Variable._execution_engine.queue_callback(give_back)
 
-    for output in tree_leaves(outputs):
-        if isinstance(output, Tensor) and output.grad_fn is not None:
+    for output in tensors_in(outputs):
+        if output.grad_fn is not None:
             output.register_hook(lend)
+
+
+def tensors_in(value: Any, depth: int = 6) -> Iterator[Tensor]:
+    """In containers, and in objects such as dataclasses and distributions."""
+    if isinstance(value, Tensor):
+        yield value
+    elif depth and not isinstance(value, nn.Module | type):
+        parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+        fields = (getattr(value, name) for name in getattr(value, "__dataclass_fields__", ()))
+        for part in parts or [*getattr(value, "__dict__", {}).values()] or fields:
+            yield from tensors_in(part, depth - 1)
 
 
 def _held(loans: Sequence[Loan]) -> list[Loan]:

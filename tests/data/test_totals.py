@@ -63,3 +63,15 @@ def test_a_label_that_is_called_total_stays():
     frame = houses()[["district", "area", "price"]].replace({"Nord": "Total"}).sort_values("district")
     data = configure(*table_settings(frame[frame["district"] != "Île Verte"], "price")).load_data()
     assert not any("left out" in note for note in data.notes)
+
+
+@pytest.mark.parametrize("layout", ["listed together", "with their total", "averages between"])
+def test_other_layouts_of_subtotals(layout):
+    groups = np.random.default_rng(0).uniform(20, 500, (10, 20, 3)).round(2)
+    if layout == "averages between":
+        values = np.concatenate([groups, groups.mean(1, keepdims=True).round(2)], axis=1).reshape(-1, 3)
+        expected = list(range(20, 210, 21))
+    else:
+        values = np.vstack([*groups, groups.sum(1), *[groups.sum((0, 1))] * (layout == "with their total")])
+        expected = list(range(200, len(values)))
+    assert np.flatnonzero(summary_rows(values)).tolist() == expected

@@ -86,7 +86,7 @@ def test_a_time_without_a_zone_is_in_the_training_datas(save, day):
     zones = options(name).load().schema.inputs.columns[0].zones
     plain = pd.Timestamp(f"{day} 06:10")
     zoned = plain.tz_localize("America/New_York")
-    forms = [plain, str(plain), zoned, str(zoned), *[zoned.tz_convert("UTC")] * (save == "to_parquet")]
+    forms = [plain, str(plain), zoned, str(zoned), zoned.tz_convert("UTC")]
     found = [values_of(pd.DataFrame({"x": [form]}), "date", zones=zones)[0] for form in forms]
     assert found == pytest.approx([(plain - pd.Timestamp(0)) / pd.Timedelta(days=1)] * len(forms), abs=0.005)
 
@@ -122,7 +122,24 @@ def test_a_row_of_empty_cells_gets_a_prediction_and_a_blank_line_does_not():
     Path("new.csv").write_text("x,note\n1,a\n,\n\n3,b\n,\n,\n")
     np.testing.assert_array_equal(values_of("new.csv", "number"), [1, np.nan, 3])
     pd.DataFrame({"x": [1, None, 3]}).to_csv("one.csv", index=False)
-    np.testing.assert_array_equal(values_of("one.csv", "number"), [1, np.nan, 3])
+    Path("blank.csv").write_text("x\n1\n\n3\n\n")
+    for name in ("one.csv", "blank.csv"):
+        np.testing.assert_array_equal(values_of(name, "number"), [1, np.nan, 3])
+
+
+@pytest.mark.parametrize(
+    ("last", "count"), [("Little Snoring Parva,,", 4), ("Total,Hull,7", 4), ("Source: a survey of 2020,,", 3)]
+)
+def test_a_last_row_that_may_be_data_gets_a_prediction(last, count):
+    Path("new.csv").write_text(f"name,town,x\na,Hull,1\nb,Hull,2\nc,York,5\n{last}\n")
+    assert len(values_of("new.csv", "number")) == count
+
+
+def test_odd_pandas_types_are_read():
+    frame = pd.DataFrame({"x": pd.arrays.SparseArray([0, 1.5]), "mixed": pd.Categorical([1, "a"]), "z": [1j, 2j]})
+    assert values_of(frame, "number").tolist() == [0, 1.5]
+    with pytest.raises(UsageError, match="dmy or mdy"):
+        Reader(None, None, date_order="DMY")
 
 
 def test_the_sheet_is_the_visible_one_with_the_table(capsys):

@@ -68,3 +68,13 @@ def test_arrays_are_screened_too():
     np.savez("rows.npz", x_train=x, y_train=y)
     data = configure("dataset=arrays", "dataset.path=rows.npz").load_data()
     assert "x_train[5, 2]\n  y_train[7]" in data.notes[-1] and max(data.schema.inputs.std) < 2
+
+
+@pytest.mark.parametrize(
+    ("step", "value", "said"),
+    [(40, None, "5 rows with a wild cell"), (5, 9_999_999, "40 rows with a wild"), (5, 9_999_999.99, "taken as real")],
+)
+def test_far_targets_are_left_out_or_pointed_out(step, value, said):
+    frame = houses()
+    frame.loc[::step, "price"] = value or frame["price"] * 1000
+    assert said in configure(*table_settings(frame, "price")).load_data().warnings[0]

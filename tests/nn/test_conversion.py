@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -32,12 +33,12 @@ class Net(nn.Module):
 
     def forward(self, x, mask=1, scale=1):
         body = self.body(x) if self.reentrant is None else checkpoint(self.body, x, use_reentrant=self.reentrant)
-        return {"out": scale * mask * self.head(body)}
+        return SimpleNamespace(out=scale * mask * self.head(body))
 
 
 def seeded(network, *arguments, **keywords):
     torch.manual_seed(1)
-    return network(*arguments, **keywords)["out"]
+    return network(*arguments, **keywords).out
 
 
 @each_conversion
@@ -52,9 +53,9 @@ def test_hooks_stay(convert):
     plain.body[0].register_forward_pre_hook(lambda *_: seen.append("layer"))
     handle = plain.head.register_forward_hook(lambda layer, inputs, out: 0 * out)
     network = convert(plain)
-    assert not network(torch.randn(4, 3))["out"].any() and seen == ["layer"]
+    assert not network(torch.randn(4, 3)).out.any() and seen == ["layer"]
     handle.remove()
-    assert network(torch.randn(4, 3))["out"].all()
+    assert network(torch.randn(4, 3)).out.all()
 
 
 @each_conversion
@@ -87,7 +88,7 @@ def test_checkpointing_changes_no_gradient(convert, reentrant):
         network, plain.reentrant = convert(plain), mode
         before = list(network.parameters())
         for _ in range(2):  # two calls before each backward pass
-            (network(x)["out"] * network(x)["out"]).sum().backward()
+            (network(x).out * network(x).out).sum().backward()
         assert all(now is then for now, then in zip(network.parameters(), before, strict=True))
         gradients.append([parameter.grad for parameter in before])
     torch.testing.assert_close(*gradients)

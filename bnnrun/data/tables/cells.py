@@ -6,6 +6,7 @@ A column with typed cells and words among them is a struct of `value` and `text`
 import datetime
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -37,10 +38,11 @@ def from_arrow(column: pa.Array | Cells) -> Cells:
 
 
 def from_series(series: pd.Series) -> Cells:
-    if series.dtype == object:
-        values = [None if gap else cell for cell, gap in zip(series, series.isna(), strict=True)]
-        return from_values([cell.item() if isinstance(cell, np.number) else cell for cell in values])
-    return from_arrow(pa.array(series.astype("string") if isinstance(series.dtype, pd.PeriodDtype) else series))
+    if series.dtype != object and not isinstance(series.dtype, pd.PeriodDtype):
+        with suppress(pa.ArrowException, TypeError):  # such as sparse values, or categories of mixed types
+            return from_arrow(pa.array(series))
+    values = [None if gap else cell for cell, gap in zip(series, series.isna(), strict=True)]
+    return from_values([cell.item() if isinstance(cell, np.number) else cell for cell in values])
 
 
 def from_values(values: Sequence[Any]) -> Cells:

@@ -107,7 +107,8 @@ def describe(column: Column, gaps: int) -> str:
     if column.cycles:
         parts.append(f"with its {' and '.join(column.cycles)}")
     if column.zones:
-        parts.append(f"in the zone {some(column.zones, 2)}")
+        offsets = [zone for zone in column.zones if zone[0] in "+-"]
+        parts.append(f"in the zone {some(offsets or column.zones, 2)}")
     return ", ".join(parts) + f"; {gaps:,} gap{'s' * (gaps > 1)}" * bool(gaps)
 
 
@@ -151,7 +152,7 @@ def _features(table: Table, index: int, column: Column, notation: Notation) -> l
     if column.kind == "yes/no":
         texts = [YES_NO.get(key_of(text), text) for text in texts]
     # A spreadsheet or pandas saves NA as an empty cell.
-    gap = "" if "" in column.categories else "na"
+    gap = next((word for word in ("", "na", "n/a", "none", "null", "nan") if word in column.categories), "")
     return [np.array(codes_of([text or gap for text in texts], column.categories))[position]]
 
 

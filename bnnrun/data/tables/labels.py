@@ -56,7 +56,7 @@ def codes_of(texts: Sequence[str], labels: Sequence[str]) -> list[int]:
     yes_no, exact = is_yes_no([key_of(label) for label in labels]), {spelled(own): i for i, own in enumerate(labels)}
 
     def loosely(text: str) -> str:
-        key = re.sub(r"(?<=\d)[.,]0*$", "", key_of(text))
+        key = re.sub(r"(?<=\d)[.,]0*$|^0+(?=\d+$)", "", key_of(text))  # pandas drops leading zeros
         return YES_NO.get(key, key) if yes_no else key
 
     alike = Counter(map(loosely, labels))

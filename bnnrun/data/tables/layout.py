@@ -1,5 +1,6 @@
 """Finding the table in a sheet or text file: its header, and the rows under it that hold no data."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -65,7 +66,9 @@ def data_rows(grids: Iterator[Table], reading: Reading) -> Iterator[Table]:
                 yield _checked(block.select(slice(cut)))
                 held = [block.select(slice(cut, None))]
     if held and (end := _end_of_data(block := joined(held))):
-        while end > 1 and _is_footer(block, end - 1):
+        if reading.keeps_empty_rows and end < len(block):
+            reading.say(f"{block.source}: left out, as empty at the end: rows {some(block.row_numbers[end:])}")
+        while end > 1 and _is_footer(block, end - 1, reading):
             reading.say(f"{block.source}, row {block.row_numbers[end - 1]}: left out, as a total or a remark")
             end = _end_of_data(block.select(slice(end - 1)))
         yield _checked(block.select(slice(end)))
@@ -80,8 +83,12 @@ def _without_fillers(grid: Table, reading: Reading) -> Table:
     if len(repeats):
         reading.say(f"{grid.source}: left out, as they repeat the header: rows {some(grid.row_numbers[repeats])}")
     dropped = ~_filled(grid.columns, len(grid))
-    if reading.keeps_empty_rows:  # pyarrow gives a blank line an empty cell in every column, the spare one too
-        dropped &= ~grid.columns[width - 1].is_valid().to_numpy() | grid.columns[-1].is_valid().to_numpy()
+    if reading.keeps_empty_rows and grid.separator is not None:
+        # A blank line has an empty cell in every column, the spare one too.
+        is_blank = grid.columns[-1].is_valid().to_numpy() & (width > 1)
+        dropped &= is_blank | grid.columns[width - 1].is_null().to_numpy()
+    if reading.keeps_empty_rows and dropped[: _end_of_data(grid)].any():
+        reading.say(f"{grid.source}: left out, as blank: rows {some(grid.row_numbers[dropped])}")
     dropped[repeats] = True
     return grid.select(~dropped)
 
@@ -112,14 +119,26 @@ def _end_of_data(grid: Table) -> int:
     return int(np.flatnonzero(_filled(grid.columns, len(grid))).max(initial=-1)) + 1
 
 
-def _is_footer(grid: Table, position: int) -> bool:
-    """A remark under the table, or a line that calls itself a total. A word that other rows have is a label."""
-    first, *rest = grid.row(position)
+def _is_footer(grid: Table, position: int, reading: Reading) -> bool:
+    """A remark under the table, or a line that calls itself a total. A row with a label of those above is neither."""
+    first, *rest = row = grid.row(position)
     is_remark = len(grid.header) > 2 and not any(rest)
-    is_remark &= len(first.split()) > 2 or (grid.separator is not None and not grid.columns[1][position].is_valid)
-    above = words(grid.columns[0][: max(position - 1, 0)])
-    is_label = above is not None and pc.any(pc.equal(above, first)).as_py()
-    return (is_remark or fold(first).rstrip(":") in TOTALS) and not is_label
+    if grid.separator is None or grid.columns[min(1, len(rest))][position].is_valid:
+        # A row to predict may hold nothing but a long name.
+        is_name = reading.keeps_empty_rows and len(first.split()) < 5 and not re.search(r"[:*©(\d]|\.$", first)
+        is_remark &= len(first.split()) > 2 and not is_name
+    if not (is_remark or fold(first).rstrip(":") in TOTALS):
+        return False
+    for cell, cells in zip(row, grid.columns, strict=True):
+        above = words(cells[: max(position - 1, 0)])
+        if (
+            above is not None
+            and fold(cell) not in GAP_WORDS
+            and any(map(str.isalpha, cell))
+            and cell in above.to_pylist()
+        ):
+            return False
+    return True
 
 
 def _checked(grid: Table) -> Table:
@@ -129,6 +148,8 @@ def _checked(grid: Table) -> Table:
         wrong |= grid.columns[width - 1].is_null().to_numpy()
     if wrong.any():
         position = int(wrong.argmax())
+        if grid.separator is None:
+            raise UsageError(f"{grid.source}, row {grid.row_numbers[position]}: a cell has no column name above it.")
         count = max(index + 1 for index, cells in enumerate(grid.columns) if cells[position].is_valid)
         raise uneven(grid.source, grid.row_numbers[position], count, width)
     return replace(grid, columns=grid.columns[:width])

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zoneinfo
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bnnrun.data.tables.cells import Cells, distinct
+from bnnrun.data.tables.cells import Cells, distinct, spread_over
 
 TIME = r"(?:[ T,]+\d{1,2}:\d\d.*)?"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -26,6 +27,7 @@ DAY, MONTH_NUMBER, YEAR = r"([0-2]?\d|3[01])[./-] ?", r"(0?\d|1[0-2])[./-] ?", r
 ORDERS = {"dmy": f"^{DAY}{MONTH_NUMBER}{YEAR}", "mdy": f"^{MONTH_NUMBER}{DAY}{YEAR}"}
 OFFSET = re.compile(r".*:\d\d(?:[.,]\d+)? ?(?:[AP]M )?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)", re.IGNORECASE)
 CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?", re.IGNORECASE)
+ZONE_EVIDENCE = 1000  # cells
 SECONDS_A_DAY = 86_400
 TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # a second
 
@@ -60,7 +62,16 @@ def zones_of(typed: Cells | None, text: Cells | None) -> list[str]:
     if typed is not None and getattr(typed.type, "tz", None):
         return [typed.type.tz]
     found = Counter(map(_offset, [] if text is None else text.to_pylist()))
-    return [_offset_name(offset) for offset, _ in found.most_common() if not np.isnan(offset)]
+    names = [_offset_name(offset) for offset, _ in found.most_common() if not np.isnan(offset)]
+    if len(names) == 2 and text is not None:  # summer and winter time: any zone with the same rules will do
+        instants, offsets = _spelled_instants(spread_over(text, ZONE_EVIDENCE), day_first=True)
+        known = ~np.isnan(instants + offsets)
+        times = pa.chunked_array([instants[known].astype(np.int64)])
+        for zone in sorted(name for name in zoneinfo.available_timezones() if "/" in name):
+            with suppress(pa.ArrowInvalid):
+                if (_typed_instants(times.cast(pa.timestamp("s", zone)))[1] == offsets[known]).all():
+                    return [zone, *names]
+    return names
 
 
 def days(typed: Cells | None, text: Cells | None, day_first: bool, zones: Sequence[str]) -> np.ndarray:

@@ -19,6 +19,7 @@ MOST_COLUMNS = 8
 KIND_ROWS = 200
 WINDOWS = (64, 20_000)  # rows after a run's start that are searched; the table's last rows always are
 LAST_ROWS = 5
+LONGEST_BLOCK = 1000  # of subtotals that are listed together
 POSSIBLE, UNLIKELY, IMPOSSIBLE = 0.05, 1e-3, 1e-6  # chances that an ordinary row would match as well
 SHORT_RUN, LONG_RUN = 5, 10
 FEWEST_IN_CHAIN = 4
@@ -55,7 +56,8 @@ def summary_rows(values: np.ndarray) -> np.ndarray:
         for direction in (1, -1):
             rows = np.flatnonzero(~found & ~np.isnan(values).all(1))[::direction]
             if len(rows) > 2:
-                found[rows[_Sums(values[rows]).believed()]] = True
+                sums = _Sums(values[rows])
+                found[rows[sums.block_of_subtotals() or sums.believed()]] = True
     return found
 
 
@@ -67,7 +69,7 @@ class _Sums:
         sample = values[:: len(values) // 1000 + 1]
         self.steps = np.array([_last_digit(column[~np.isnan(column)]) for column in sample.T])
         self.grains = np.maximum(self.steps, [_lattice(column[~np.isnan(column)]) for column in sample.T])
-        self.spreads = np.nan_to_num(np.ma.masked_invalid(sample[:-1]).std(0).filled(0))
+        self.spreads = np.array([_spread(column[~np.isnan(column)]) for column in sample.T])
 
     def believed(self) -> list[int]:
         """Subtotals lie end to end up to the last rows. Any other match must be beyond doubt by itself."""
@@ -78,6 +80,20 @@ class _Sums:
             if (sure or longer >= FEWEST_IN_CHAIN) and longer > len(chain) / 2:
                 return [match.row for match in chain]
         return [match.row for match in chain if match.size >= LONG_RUN and match.chance < IMPOSSIBLE]
+
+    def block_of_subtotals(self) -> list[int]:
+        """The last rows, if together they sum up all the others. Their own total may follow them."""
+        count, totals = len(self.values), self.sums[-1]
+        starts = np.arange(count - min(count // 4, LONGEST_BLOCK), count - 1)
+        for parts in (2, 3):
+            sums, counts = self.sums[starts], self.counts[starts]
+            rest = np.where(self.counts[-1] > counts, (totals - sums) / (parts - 1), np.nan)
+            chances = self._chances(rest, sums, counts, np.zeros(len(starts), bool)) * len(starts)
+            for start in starts[(chances < IMPOSSIBLE) & (starts < count + 1 - parts)]:
+                # Rows that were copied to the end sum up nothing.
+                if np.nanmean(np.abs(self.values[start:])) > 2 * np.nanmean(np.abs(self.values[:start])):
+                    return list(range(start, count))
+        return []
 
     def _chain(self) -> list[Match]:
         chain: list[Match] = []
@@ -105,7 +121,7 @@ class _Sums:
             if window == WINDOWS[-1]:
                 rows = np.union1d(rows, np.arange(max(count - LAST_ROWS, after + 1), count))
             sums, counts = (own[rows] - own[start] for own in (self.sums, self.counts))
-            chances = self._chances(rows, sums, counts, rows >= max(count - LAST_ROWS, start + SHORT_RUN))
+            chances = self._chances(self.values[rows], sums, counts, rows >= start + SHORT_RUN)
             for row, chance in zip(rows[chances < 1], chances[chances < 1], strict=True):
                 largest = np.nan_to_num(np.abs(self.values[start:row])).max(0)
                 if (
@@ -124,15 +140,15 @@ class _Sums:
         sums, counts, sizes = np.cumsum(runs, axis=0).transpose(1, 0, 2)
         found: list[Match] = []
         while row < len(self.values) and len(found) < LAST_ROWS:
-            chances = self._chances(np.full(len(runs), row), sums, counts, np.ones(len(runs), bool))
+            chances = self._chances(self.values[[row] * len(runs)], sums, counts, np.ones(len(runs), bool))
             if chances[best := int(chances.argmin())] * len(runs) >= UNLIKELY or sizes[best, 0] < 2:
                 break
             found, row = [*found, Match(row, int(sizes[best, 0]), chances[best] * len(runs))], row + 1
         return found
 
-    def _chances(self, rows: np.ndarray, sums: np.ndarray, counts: np.ndarray, may_average: np.ndarray) -> np.ndarray:
+    def _chances(self, values: np.ndarray, sums: np.ndarray, counts: np.ndarray, may_average: np.ndarray) -> np.ndarray:
         """For each row, how likely so close a match is by chance; 1 where too few of its numbers match."""
-        values, steps = self.values[rows], self.steps
+        steps = self.steps
         off_sum, off_mean = np.abs(values - sums), np.abs(values - sums / counts)
         # The rows may have been rounded after they were summed, and the total may have fewer digits.
         is_sum = off_sum <= np.maximum(steps * (0.5 + np.sqrt(counts)), 2e-4 * np.abs(values))
@@ -144,6 +160,11 @@ class _Sums:
         is_average = may_average & (is_mean.sum(1) == filled)
         chances = np.minimum(of_sum, of_mean).prod(1)
         return np.where(is_total, chances, np.where(is_average, AVERAGE_DOUBT * chances, 1))
+
+
+def _spread(values: np.ndarray) -> float:
+    """Of the ordinary rows, which the sums among them must not swell."""
+    return float(np.subtract(*np.quantile(values, [0.75, 0.25]))) if len(values) else 0.0
 
 
 def _lattice(values: np.ndarray) -> float:

@@ -32,7 +32,7 @@ def sheet_grids(file: str, contents: bytes, reading: Reading) -> Iterator[Table]
     if not file.lower().endswith(".ods"):
         _fill_merged(rows, sheet.merged_cell_ranges, position)
         header = trimmed_header(file, _texts([rows[position]])[0])
-    body = [[*row, None] for row in rows[position + 1 :]]
+    body = rows[position + 1 :]
     columns = [from_values(cells) for cells in zip(*body, strict=True)]
     if body:
         yield Table(file, header, columns, position + 2 + np.arange(len(body)))
