@@ -1,6 +1,4 @@
-import sys
-
-from bnnrun.cli import main
+from bnnrun.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import importlib
 import sys
 from typing import NoReturn
@@ -110,6 +111,14 @@ def main(argv: list[str] | None = None) -> int:
         print(f"bnnrun: failed: the output could not be written: {error.strerror}.", file=sys.stderr)
         discard(sys.stdout)
         return 1
+
+
+def program() -> NoReturn:
+    """The imports make a million lasting objects. Walking them again and again, and at the exit, takes a second."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _dispatch(arguments: list[str]) -> int:

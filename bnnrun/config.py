@@ -23,7 +23,8 @@ class TrainerOptions(Section):
     folds: Annotated[int, Field(ge=1, le=100)] | Literal["auto"]
     keep_best: bool
     patience: Count | Literal["auto"] | None
-    precision: Literal["fp32", "bf16"]
+    precision: Literal["auto", "fp32", "bf16", "bf16-training"]
+    threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"]
     compile: bool
     processes: Annotated[int, Field(ge=1, le=64)]
     checkpoint_every: Count | None

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from bnnrun.errors import UsageError, first_line
+from bnnrun.errors import RunFailed, UsageError, first_line
 
 CPU = torch.device("cpu")
 
@@ -19,11 +19,24 @@ def choose_device(name: str) -> torch.device:
     if name.startswith("cuda") and not torch.cuda.is_available():
         raise UsageError(f"device={name}, but torch finds no CUDA GPU here. Use the device cpu, or leave it out.")
     try:
-        torch.zeros(1, device=name).cpu()
+        if (device := torch.device(name)).type != "cuda":
+            torch.zeros(1, device=device).cpu()
+        elif (device.index or 0) >= torch.cuda.device_count():  # a tensor would open a context on every rank's GPU 0
+            raise RuntimeError(f"there are {torch.cuda.device_count()} GPUs")
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = first_line(error)[:100]
         raise UsageError(f"device={name} cannot be used ({reason}). Try auto, cpu, cuda or cuda:1.") from None
     return torch.device(name)
+
+
+@contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise RunFailed(
+            "the GPU ran out of memory. To train in smaller parts, add trainer.accumulate=2 or more; to predict, -b."
+        ) from None
 
 
 def keep_freed_memory() -> None:
@@ -42,7 +55,12 @@ def stream_seed(*purpose: object, index: int = 0) -> int:
 def seed_device(device: torch.device, seed: int) -> None:
     """Like torch.manual_seed, which visits every backend and is too slow to call each step."""
     torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
+    if device.type == "cuda":  # torch.cuda.manual_seed would seed the current device alone
+        torch.cuda.init()
+        torch.cuda.default_generators[
+            torch.cuda.current_device() if device.index is None else device.index
+        ].manual_seed(seed)
+    elif device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
 
 

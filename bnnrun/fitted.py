@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bnnrun.arithmetic import computing, has_native_bf16, in_bf16
 from bnnrun.config import Config
 from bnnrun.data.schema import Schema
 from bnnrun.devices import CPU, private_randomness, seed_device, stream_seed
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import Likelihood
 from bnnrun.methods.base import Method, Problem
-from bnnrun.nn.footprint import counting_numbers
+from bnnrun.nn.footprint import Footprint, measuring
 from bnnrun.options import parse
 
 # Each copy takes its draws from a stretch of indices of its own, so that no two share their noise.
@@ -79,13 +80,22 @@ class FittedModel:
         return self.schema.inputs.preprocessor().to(self.device)
 
     @property
-    def widest_layer(self) -> int:
-        """The most numbers that a layer takes or gives for one example."""
-        if (copy := self.copies[0]).widest_layer is None:
-            with self.evaluating(), counting_numbers(copy) as counts:
+    def footprint(self) -> Footprint:
+        """Of one draw for one example."""
+        if (copy := self.copies[0]).footprint is None:
+            with self.evaluating(), measuring(copy) as footprint:
                 copy.draws(torch.zeros(1, *self.schema.inputs.shape, device=self.device), range(1))
-            copy.widest_layer = max(counts, default=1)
-        return copy.widest_layer
+            copy.footprint = footprint
+        return copy.footprint
+
+    def computing(self, rows: int) -> AbstractContextManager[None]:
+        """The settings that suit passes of so many rows."""
+        threads = self.config.trainer.threads
+        return computing(self.device, rows * self.footprint.work, None if threads == "auto" else threads)
+
+    def in_own_precision(self) -> AbstractContextManager[Any]:
+        """Hardware without bf16 would take far longer to differ by rounding alone."""
+        return in_bf16(self.device, self.config.trainer.precision == "bf16" and has_native_bf16(self.device))
 
     def only(self, copy: int) -> "FittedModel":
         """One copy alone, for the rows that it held out."""

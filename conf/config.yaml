@@ -40,7 +40,8 @@ trainer:
   folds: 1  # cross-fitted copies; auto for your own data
   keep_best: false
   patience: auto  # epochs without improvement before training winds down; null runs them all
-  precision: fp32
+  precision: auto  # bf16 for a built-in image network on hardware that has it; or fp32, bf16, bf16-training
+  threads: auto  # one for a small network
   compile: false
   processes: 1
   checkpoint_every: null  # epochs; null is every epoch, unless that would cost over 5% of the run

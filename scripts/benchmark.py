@@ -1,6 +1,8 @@
-"""Times bnnrun's trainer and prediction path beside the baselines in textbook.py. It needs no data.
+"""Times whole commands beside an earlier commit, and steps beside the baselines in textbook.py.
 
-python scripts/benchmark.py [GROUP ...] [--device DEVICE] [--rounds N] [--set KEY=VALUE ...]
+python scripts/benchmark.py [GROUP ...] [--against COMMIT] [--device DEVICE] [--rounds N] [--set KEY=VALUE ...]
+
+The commands on CIFAR-10 and Fashion-MNIST need those under $BNNRUN_DATA. Everything else makes its own data.
 """
 
 import argparse
@@ -26,6 +28,7 @@ import numpy as np
 import textbook
 import torch
 from textbook import Step
+from whole_commands import WORKS, time_works
 
 from bnnrun import cli
 from bnnrun.commands.compose import compose_config
@@ -34,8 +37,8 @@ from bnnrun.devices import choose_device, keep_freed_memory
 from bnnrun.evaluation.prediction import Passes, summarize
 from bnnrun.fitted import FittedModel, new_copy
 from bnnrun.ranks import ALONE
-from bnnrun.reporting.text import table
 from bnnrun.training.batches import Batch, BatchPlan
+from bnnrun.training.fit import stepping
 from bnnrun.training.plan import settled
 from bnnrun.training.step import Stepper
 
@@ -58,7 +61,14 @@ class Bench:
 
     def settings(self, data: str, *settings: str) -> list[str]:
         source = ["dataset=arrays", f"dataset.path={self.folder / data}.npz", "dataset.val_fraction=0"]
-        return [*source, "trainer.batch_size=128", "trainer.epochs=100000", *settings, *self.extra]
+        return [
+            *source,
+            "trainer.batch_size=128",
+            "trainer.epochs=100000",
+            f"device={self.device}",
+            *settings,
+            *self.extra,
+        ]
 
     def setup(self, data: str, *settings: str) -> Setup:
         config = compose_config(self.settings(data, *settings))
@@ -72,13 +82,18 @@ class Bench:
         setup = self.setup(data, *settings)
         stepper = Stepper(setup.model.config, setup.model.copies[0], self.device, ALONE, seed=0)
         batches, steps = endless_batches(setup), count()
-        return lambda: stepper(next(batches), next(steps), 0.0)
+
+        def step() -> None:
+            with stepping(setup.model):
+                stepper(next(batches), next(steps), 0.0)
+
+        return step
 
     def plain(self, data: str, *settings: str) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
         """A network and one ready batch, for a baseline."""
         setup = self.setup(data, "method=sgd", "model.dropout=0", *settings)
         batch = next(endless_batches(setup))
-        return setup.model.copies[0].network, batch.x, batch.y
+        return setup.model.copies[0].network, batch.x, batch.y[:, 0]
 
     def per_image_batches(self, batch_size: int) -> textbook.Batches:
         arrays, workers = np.load(self.folder / "cifar.npz"), 0 if self.device.type == "cpu" else 4
@@ -114,6 +129,22 @@ def ibnn(bench: Bench, model: str, batch_on_cpu: int) -> dict[str, Step]:
     }
 
 
+def large_recipe(bench: Bench) -> dict[str, Step]:
+    """The published run with 48 components: 256 images × 6 rows a step."""
+    recipe = [
+        "recipe=ibnn_vgg16_cifar100_k48",
+        "method.lr=1e-3",
+        f"trainer.batch_size={(batch := 256 if bench.device.type == 'cuda' else 8)}",
+    ]
+    plain = bench.plain("cifar", "model=vgg16", "model.batch_norm=false")[0]
+    return {
+        "textbook iBNN": textbook.ibnn_step(plain, bench.per_image_batches(batch), bench.device, 6, 48),
+        "float32": bench.trainer("cifar", *recipe, "trainer.precision=fp32"),
+        "bf16": bench.trainer("cifar", *recipe, "trainer.precision=bf16"),
+        "bf16, compiled": bench.trainer("cifar", *recipe, "trainer.precision=bf16", "trainer.compile=true"),
+    }
+
+
 def prediction(bench: Bench) -> dict[str, Step]:
     plain, ours = (bench.setup("cifar", f"recipe={method}_vgg16_cifar10") for method in ("sgd", "ibnn"))
     images = Passes().rows(plain.model)
@@ -142,7 +173,8 @@ GROUPS: dict[str, Callable[[Bench], dict[str, Step]]] = {
     "bgd-cnn": partial(bgd, data="cifar", model=["model=cnn"]),
     "ibnn-vgg16": partial(ibnn, model="vgg16", batch_on_cpu=128),
     "ibnn-wrn": partial(ibnn, model="wrn28x10", batch_on_cpu=16),
-    "predict-vgg16": prediction,
+    "k48": large_recipe,
+    "draws-vgg16": prediction,
     "batches": batches,
     **{f"vi-mlp-{e}": partial(vi, data="mnist", model=MLP, estimator=e) for e in ("weights", "local")},
     **{f"vi-cnn-{e}": partial(vi, data="cifar", model=["model=cnn"], estimator=e) for e in ("weights", "local")},
@@ -169,7 +201,7 @@ def time_group(name: str, bench: Bench, rounds: int) -> list[list[Any]]:
     medians = [statistics.median(column) for column in zip(*timings, strict=True)]
     peak = f"{peak_megabytes(bench.device):.0f}"
     return [
-        [name, label, f"{1000 * own:.2f}", f"{own / medians[0]:.3f}", f"{medians[0] / own:.2f}", peak]
+        [f"{name}: {label}", f"{1000 * own:.2f}", f"{medians[0] / own:.2f}", peak]
         for label, own in zip(steps, medians, strict=True)
     ]
 
@@ -191,7 +223,7 @@ def memory_of_test(bench: Bench) -> list[list[Any]]:
     in_new_process(command_peak, ["train", *settings, f"out={bench.folder}", "name=run"], bench.device)
     test = ["test", str(bench.folder / "run"), "--device", str(bench.device), "-n"]
     peaks = {n: in_new_process(command_peak, [*test, n], bench.device) for n in ("1", "50")}
-    return [["memory", f"test -n {n}", None, None, None, f"{peak:.0f}"] for n, peak in peaks.items()]
+    return [[f"memory: test -n {n}", "", "", f"{peak:.0f}"] for n, peak in peaks.items()]
 
 
 def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -200,32 +232,44 @@ def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(work, *arguments).result()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"the start of any of: {', '.join(GROUPS)}, memory")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="such as trainer.precision=bf16")
-    options = parser.parse_args()
-    device = choose_device(options.device)
-    names = [name for name in (*GROUPS, "memory") if name.startswith(tuple(options.groups or [""]))]
+def show(title: str, *figures: str) -> None:
+    print(f"{title:<50}", *(f"{figure:>14}" for figure in figures), flush=True)
+
+
+def time_steps(names: list[str], device: torch.device, options: argparse.Namespace, folder: Path) -> None:
     if importlib.util.find_spec("bayesian_torch") is None and any(name.startswith("vi") for name in names):
         print("The vi groups are left out. They need: pip install --no-deps bayesian-torch")
         names = [name for name in names if not name.startswith("vi")]
+    for name, shape in SHAPES.items():
+        x, y = np.random.default_rng(0).integers(0, 256, (12_800, *shape), np.uint8), np.arange(12_800) % 10
+        np.savez(folder / name, x_train=x, y_train=y, x_test=x[:256], y_test=y[:256])
+    bench = Bench(device, folder, options.set)
+    show("step", "median ms", "first / this", "peak MB")
+    for name in names:
+        rounds = options.rounds or 9
+        for row in memory_of_test(bench) if name == "memory" else in_new_process(time_group, name, bench, rounds):
+            show(*row)
+
+
+def main() -> None:
+    known = [*WORKS, *GROUPS, "memory"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"the start of any of: {', '.join(known)}")
+    parser.add_argument("--against", metavar="COMMIT", help="time the commands under this commit too")
+    parser.add_argument("--device", default="auto", help="for the steps")
+    parser.add_argument("--rounds", type=int, help="default: 3 for commands, 9 for steps")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for the steps")
+    options = parser.parse_args()
+    device = choose_device(options.device)
+    usual = [name for name in known if name != "k48" or device.type == "cuda"]
+    names = [name for name in known if name.startswith(tuple(options.groups))] if options.groups else usual
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
     print(f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}", *options.set, flush=True)
-    rows, random = [], np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
-        for name, shape in SHAPES.items():
-            x, y = random.integers(0, 256, (12_800, *shape), np.uint8), np.arange(12_800) % 10
-            np.savez(Path(folder, name), x_train=x, y_train=y, x_test=x[:256], y_test=y[:256])
-        bench = Bench(device, Path(folder), options.set)
-        for name in names:
-            print(f"Measuring {name}", file=sys.stderr)
-            rows += (
-                memory_of_test(bench) if name == "memory" else in_new_process(time_group, name, bench, options.rounds)
-            )
-    print(table(["group", "work", "median ms", "time / first", "first / time", "peak MB"], rows, text_columns=2))
+        if works := [name for name in names if name in WORKS]:
+            time_works(works, options.against, options.rounds or 3, Path(folder), show)
+        if steps := [name for name in names if name not in WORKS]:
+            time_steps(steps, device, options, Path(folder))
 
 
 if __name__ == "__main__":

@@ -62,9 +62,11 @@ class ImplicitLayer(nn.Module):
         return kl_divergence(average, Normal(1.0, 0.3)).sum()
 
 
-def ibnn_step(network: nn.Module, batches: Batches, device: torch.device, samples: int = 2) -> Step:
+def ibnn_step(
+    network: nn.Module, batches: Batches, device: torch.device, samples: int = 2, components: int = 8
+) -> Step:
     """In float32 and the default memory layout, with the loss read back each step."""
-    replace_layers(network, lambda m: ImplicitLayer(m, 8) if isinstance(m, nn.Linear | nn.Conv2d) else m)
+    replace_layers(network, lambda m: ImplicitLayer(m, components) if isinstance(m, nn.Linear | nn.Conv2d) else m)
     network.to(device, memory_format=torch.contiguous_format)
     layers = [module for module in network.modules() if isinstance(module, ImplicitLayer)]
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, nesterov=True, weight_decay=5e-4)

@@ -1,12 +1,15 @@
+import importlib.util
 import socket
 
 import pytest
 import torch
 from helpers import train
-from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
-settings.load_profile("seeded")
+if importlib.util.find_spec("hypothesis"):  # the CUDA tests must run without it
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

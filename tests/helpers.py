@@ -30,12 +30,12 @@ def bnnrun(*words):
     return main([str(word) for word in words])
 
 
-def train(*settings, name="run", out="experiments"):
-    assert bnnrun("train", f"name={name}", f"out={out}", "device=cpu", *settings) == 0
+def train(*settings, name="run", out="experiments", device="cpu"):
+    assert bnnrun("train", f"name={name}", f"out={out}", f"device={device}", *settings) == 0
     return Path(out).absolute() / name
 
 
-def interrupt_at(step, *settings, name="stopped"):
+def interrupt_at(step, *settings, name="stopped", device="cpu"):
     """Train until SIGTERM arrives during the given step, which is counted over all folds."""
     take_step, folder = Stepper.__call__, Path("experiments", name).absolute()
     steps = itertools.count(result_of(folder)["steps"] + 1 if folder.exists() else 1)
@@ -46,7 +46,7 @@ def interrupt_at(step, *settings, name="stopped"):
         return take_step(self, *arguments)
 
     with patch.object(Stepper, "__call__", signalling):
-        assert bnnrun("train", f"name={name}", "device=cpu", *settings) == 130
+        assert bnnrun("train", f"name={name}", f"device={device}", *settings) == 130
     return folder
 
 

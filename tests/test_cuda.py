@@ -15,7 +15,10 @@ def trained(name, *settings):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_it_learns_in_both_precisions_and_opens_on_a_cpu(method):
-    full, half = trained("full", f"method={method}"), trained("half", f"method={method}", "trainer.precision=bf16")
+    full, half = (
+        trained("full", f"method={method}", "trainer.precision=fp32"),
+        trained("half", f"method={method}", "trainer.precision=bf16"),
+    )
     assert full["accuracy"] > 0.93 and half["nll"] == pytest.approx(full["nll"], abs=0.05)
     assert bnnrun("ood", "full", "--limit", 50) == bnnrun("test", "full", "--device", "cpu") == 0
     assert result_of("experiments/full/digits")["test"]["nll"] == pytest.approx(full["nll"], abs=0.05)

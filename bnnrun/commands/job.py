@@ -14,10 +14,10 @@ from bnnrun.config import Config
 from bnnrun.console import evaluation_bar, logging_to, show_messages
 from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data
-from bnnrun.devices import CPU, choose_device
+from bnnrun.devices import CPU, choose_device, explaining_out_of_memory
 from bnnrun.errors import RunFailed, UsageError, first_line
 from bnnrun.evaluation.continual import continual_figures
-from bnnrun.evaluation.prediction import Passes
+from bnnrun.evaluation.prediction import KnownDraws, Passes
 from bnnrun.evaluation.scoring import examples_to_score, score_run
 from bnnrun.files import write_json
 from bnnrun.fitted import new_copy
@@ -29,7 +29,7 @@ from bnnrun.runs.claim import claim, note_changed_source
 from bnnrun.runs.folder import RunFolder
 from bnnrun.runs.result import describe_run
 from bnnrun.runs.store import FolderStore
-from bnnrun.training.fit import fit
+from bnnrun.training.fit import fit, stepping
 from bnnrun.training.launch import require_devices, run_local_ranks, torchrun_ranks
 from bnnrun.training.plan import settled
 from bnnrun.training.progress import Progress
@@ -58,6 +58,7 @@ def run_job(
         raise UsageError("trainer.tensorboard=true needs TensorBoard: pip install tensorboard")
     with ExitStack() as stack:
         stack.enter_context(sigterm_interrupts())
+        stack.enter_context(explaining_out_of_memory())
         device, ranks = stack.enter_context(torchrun_ranks(choose_device(asked.device)))
         local_ranks = asked.trainer.processes if ranks is ALONE else 1
         require_devices(device, local_ranks)
@@ -117,10 +118,11 @@ def _stored_schema(folder: RunFolder | None) -> Schema | None:
 def _introduction(config: Config, data: Data, device: torch.device) -> list[str]:
     """The log's first lines. They take a trial network, which may be refused."""
     method = new_copy(config, data.schema, len(data.train), CPU)
+    where = f"{device}{', in bf16' * (config.trainer.precision != 'fp32')}"
     recipe = f", recipe {config.recipe}" if config.recipe else ""
     held = f" in {len(data.folds)} folds" if len(data.folds) > 1 else f", {sum(map(len, data.held)):,} validation"
     return [
-        f"{config.method.name} with {config.model.name} on {config.dataset.name}{recipe}, on {device}",
+        f"{config.method.name} with {config.model.name} on {config.dataset.name}{recipe}, on {where}",
         *data.notes,
         f"{len(data.train):,} training{held} and {len(data.test or ()):,} test examples; "
         f"{sum(weight.numel() for weight in method.parameters()):,} parameters; batches of {config.trainer.batch_size}",
@@ -132,16 +134,17 @@ def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: to
     """One rank's work. What follows `fit` is safe to repeat, so a run that is stopped there resumes like any other."""
     store = FolderStore(folder)
 
-    def record(status: str, figures: dict[str, Any]) -> None:
+    def record(status: str, figures: dict[str, Any], threads: int | None = None) -> None:
         if ranks.leads:
-            described = describe_run(status, config, data.schema, store.progress, device, ranks.count)
+            described = describe_run(status, config, data.schema, store.progress, device, ranks.count, threads)
             write_json(folder / "result.json", described | figures, claimed=True)
 
     record("interrupted", {})  # which is what it will be if the process is killed
     try:
-        model = fit(config, data, store=store, device=device, ranks=ranks)
-        with evaluation_bar(examples_to_score(data), ranks.leads) as bar:
-            scored = score_run(model, data, Passes(ranks=ranks, on_progress=bar.update))
+        model = fit(config, data, store=store, device=device, ranks=ranks, known=(known := KnownDraws()))
+        with stepping(model), evaluation_bar(examples_to_score(data), ranks.leads) as bar:
+            scored = score_run(model, data, Passes(ranks=ranks, on_progress=bar.update, known=known))
+            threads = torch.get_num_threads()
         if not ranks.leads:
             return
         figures, progress = scored.figures, store.progress
@@ -152,7 +155,7 @@ def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: to
     except BaseException:
         record("interrupted", {})
         raise
-    record("finished", figures)
+    record("finished", figures, threads)
     log.debug("Finished:\n%s", closing_summary(folder.result(), model.likelihood.headline))
 
 

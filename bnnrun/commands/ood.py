@@ -19,6 +19,7 @@ from bnnrun.evaluation.prediction import Passes, score, summarize
 from bnnrun.evaluation.scoring import KINDS, metrics
 from bnnrun.files import is_ours, read_json, require_replaceable, write_json, write_text
 from bnnrun.fitted import FittedModel
+from bnnrun.likelihoods.base import Summary
 from bnnrun.reporting.check_plots import SWEEP_NAMES, plot_detection, plot_sweep
 from bnnrun.reporting.text import table
 from bnnrun.runs.folder import find_run
@@ -50,14 +51,15 @@ def run(options: Namespace) -> None:
     reusable = measurement.items() <= earlier.items()
     due = {k: v for k, v in sweeps(model.schema).items() if not (reusable and (output / f"{k}.csv").exists())}
 
-    examples = len(test) * (sum(map(len, due.values())) + bool(foreign)) + sum(map(len, foreign.values()))
+    examples = len(test) * (sum(len(levels) - 1 for levels in due.values()) + 1) + sum(map(len, foreign.values()))
     with evaluation_bar(examples) as bar:
         passes = Passes(options.n, options.batch_size, on_progress=bar.update)
+        clean = score(model, test, passes) if due or foreign else {}
         for name, levels in due.items():
-            _sweep(output / f"{name}.csv", model, test, levels, passes)
-        known = _scores(model, test, passes) if foreign else {}
+            _sweep(output / f"{name}.csv", model, test, clean, levels, passes)
+        known = _scores(model, test, clean, passes) if foreign else {}
         for name, split in foreign.items():
-            scores = _scores(model, split, passes)
+            scores = _scores(model, split, summarize(model, split, passes), passes)
             result["detection"][name] = {kind: detection_metrics(known[kind], scores[kind]) for kind in known}
             result["against"][name] = {"n": len(split), "test_n": len(test), "draws": measurement["draws"]}
             plot_detection(output / _plot_name(name), name, known, scores, model.likelihood.uncertainty_unit)
@@ -71,10 +73,12 @@ def _plot_name(name: str) -> str:
     return f"detection_{safe}{'' if safe == name else f'_{zlib.crc32(ascii(name).encode()):08x}'}.png"
 
 
-def _sweep(path: Path, model: FittedModel, test: Split, levels: dict[float, Corruption], passes: Passes) -> None:
+def _sweep(
+    path: Path, model: FittedModel, test: Split, clean: Summary, levels: dict[float, Corruption], passes: Passes
+) -> None:
     rows = []
     for level, corruption in levels.items():
-        summary = score(model, test, passes, corruption)
+        summary = score(model, test, passes, corruption) if level else clean
         spreads = {f"{kind}_std": summary[kind].std(correction=0).item() for kind in KINDS}
         rows.append({"level": level} | metrics(model, summary, test) | spreads)
     frame = pd.DataFrame(rows)
@@ -82,8 +86,7 @@ def _sweep(path: Path, model: FittedModel, test: Split, levels: dict[float, Corr
     plot_sweep(path.with_suffix(".png"), frame, model.likelihood.main_metric, model.likelihood.uncertainty_unit)
 
 
-def _scores(model: FittedModel, split: Split, passes: Passes) -> dict[str, np.ndarray]:
-    summary = summarize(model, split, passes)
+def _scores(model: FittedModel, split: Split, summary: Summary, passes: Passes) -> dict[str, np.ndarray]:
     scores = {kind: summary[kind].numpy() for kind in KINDS}
     if model.familiarity is not None:
         scores["distance"] = distance(model, split, passes).numpy()

@@ -1,7 +1,5 @@
 """`bnnrun predict`: a CSV of predictions for new inputs, written a block at a time."""
 
-import csv
-import io
 import logging
 import sys
 from argparse import Namespace
@@ -10,11 +8,11 @@ from pathlib import Path
 from typing import IO
 
 import pandas as pd
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from bnnrun.console import evaluation_bar
 from bnnrun.data.new_inputs import Reader
-from bnnrun.data.tables.cells import Cells, as_text
+from bnnrun.data.tables.cells import from_arrow
 from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.columns import checked_levels, predict_blocks
@@ -22,7 +20,7 @@ from bnnrun.evaluation.conformal import level_warnings
 from bnnrun.evaluation.prediction import Passes
 from bnnrun.files import replacing
 from bnnrun.likelihoods.base import USUAL_LEVEL
-from bnnrun.reporting.text import FORMULA_START, PLAIN_NUMBER, spreadsheet_text
+from bnnrun.reporting.csv_rows import csv_rows
 from bnnrun.runs.folder import RunFolder, find_run
 from bnnrun.runs.trained import open_run
 from bnnrun.runs.whereabouts import is_data_of
@@ -79,18 +77,10 @@ def _require_safe_output(output: Path, source: Path, folder: RunFolder) -> None:
 
 
 def _write(file: IO[bytes], own: Table, predictions: pd.DataFrame, with_header: bool) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)  # its \r\n makes it quote cells that hold either character
     if with_header:
-        writer.writerow(
-            map(spreadsheet_text, [*(_renamed(name, own, predictions) for name in own.header), *predictions])
-        )
-    added = [
-        cells.tolist() if cells.dtype.kind in "fb" or name == "unfamiliar" else map(spreadsheet_text, cells)
-        for name, cells in predictions.items()
-    ]
-    writer.writerows(zip(*map(_as_text, own.columns), *added, strict=True))
-    file.write(text.getvalue().encode())
+        names = [*(_renamed(name, own, predictions) for name in own.header), *predictions]
+        file.write(csv_rows([pa.chunked_array([[name]]) for name in names]))
+    file.write(csv_rows([*own.columns, *(from_arrow(pa.array(cells)) for _, cells in predictions.items())]))
 
 
 def _renamed(name: str, own: Table, predictions: pd.DataFrame) -> str:
@@ -100,10 +90,3 @@ def _renamed(name: str, own: Table, predictions: pd.DataFrame) -> str:
     while name in predictions or name in own.header:
         name = f"input_{name}"
     return name
-
-
-def _as_text(cells: Cells) -> list[str]:
-    """`spreadsheet_text` for a whole column."""
-    cells = as_text(cells)
-    risky = pc.and_not(pc.match_substring_regex(cells, FORMULA_START), pc.match_substring_regex(cells, PLAIN_NUMBER))
-    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells).to_pylist()

@@ -11,7 +11,6 @@ from bnnrun.evaluation.prediction import Passes, all_draws
 from bnnrun.fitted import Calibration, Drift, FittedModel, HeldOutScores
 from bnnrun.likelihoods.base import Correction, Likelihood
 from bnnrun.likelihoods.targets import strata
-from bnnrun.ranks import Ranks
 
 MOST_ROWS = 50_000
 MOST_OUTPUTS = 20_000_000
@@ -22,14 +21,14 @@ WIDENING_STD, NARROWING_STD = 0.5, 0.15
 SPENT_ROWS = 15
 
 
-def calibrate(model: FittedModel, data: Data, ranks: Ranks) -> Calibration | None:
+def calibrate(model: FittedModel, data: Data, passes: Passes) -> Calibration | None:
     """None where no row was held out."""
     if not data.held:
         return None
     likelihood, singles = model.likelihood, [model.only(index) for index in range(len(data.folds))]
     most = min(MOST_OUTPUTS // (singles[0].draw_count() * likelihood.outputs), MOST_ROWS)
     parts = [held.sample(max(most // len(singles), 1)) for held in data.held]
-    draws = torch.cat([all_draws(*own, Passes(ranks=ranks)) for own in zip(singles, parts, strict=True)], dim=2)
+    draws = torch.cat([all_draws(*own, passes) for own in zip(singles, parts, strict=True)], dim=2)
     held = joined(parts)
     drift, growth, ahead = None, torch.ones(len(held)), torch.zeros(len(held), dtype=torch.bool)
     if held.time is not None:

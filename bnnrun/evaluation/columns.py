@@ -33,7 +33,8 @@ def predict_blocks(
     for block in blocks:
         for start in range(0, len(block.raw), step):
             split = Split.whole(block.raw[start : start + step])
-            columns = model.likelihood.columns(summarize(model, split, passes, levels), levels)
-            why = None if model.familiarity is None else reasons(model, split, passes)
+            with passes.computing(model, len(split)):
+                columns = model.likelihood.columns(summarize(model, split, passes, levels), levels)
+                why = None if model.familiarity is None else reasons(model, split, passes)
             flags = {"unfamiliar": None if why is None else why != "", "unfamiliar_reason": "" if why is None else why}
             yield block.own.select(slice(start, start + step)), pd.DataFrame(columns | flags)

@@ -137,7 +137,7 @@ def _views(model: FittedModel, x: Tensor) -> list[dict[str, Tensor]]:
     if x.dim() == 2:
         return [{"row": x.cpu().double()}] * len(model.copies)
     pixels = F.adaptive_avg_pool2d(x.cpu(), (min(x.shape[2], 32), min(x.shape[3], 32))).flatten(1).double()
-    with model.evaluating():
+    with model.evaluating(), model.in_own_precision():
         return [{"pixels": pixels} | _features(copy, x) for copy in model.copies]
 
 

@@ -1,7 +1,7 @@
 """The one prediction path: stored input → optional noise → preprocessing → draws → predictive summary."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -16,13 +16,22 @@ from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import AS_DRAWN, USUAL_LEVEL, Correction, Level, Summary
 from bnnrun.ranks import ALONE, Ranks
 
-# A pass takes as many rows as hold this many input numbers: 128 CIFAR images, or eight times that on a GPU.
-NUMBERS_PER_PASS = 128 * 3 * 32 * 32
-MOST_ROWS_PER_PASS = 4096
-MOST_HELD = 2**25  # numbers, in a pass's widest layer
+# A pass takes the rows whose widest layer stays near the cache, or enough to be worth reading the weights for.
+CACHED_NUMBERS, MOST_HELD = 2**22, 2**25
+FEWEST_ROWS_PER_PASS, MOST_ROWS_PER_PASS = 128, 4096
+GPU_FACTOR = 8
+FEWEST_SHARED_PASSES = 8
 # A distribution needs all the draws of a row at once, so with many draws or classes a batch takes fewer rows.
 MOST_DRAWN_ROWS = 2**19
 MOST_DRAWN_NUMBERS = 2**24
+
+
+class KnownDraws(dict[Hashable, Tensor]):
+    """What `all_draws` gave for finished copies, so that a later summary of the same rows takes no pass."""
+
+    @staticmethod
+    def key(model: FittedModel, split: Split, n: int | None) -> Hashable:
+        return model.copies, tuple(model.draw_indices(n)), split.part, split.rows.numpy().tobytes()
 
 
 @dataclass(frozen=True)
@@ -33,11 +42,17 @@ class Passes:
     batch_size: int | None = None
     ranks: Ranks = ALONE
     on_progress: Callable[[int], object] = lambda rows: None
+    known: KnownDraws | None = None
 
     def rows(self, model: FittedModel) -> int:
-        shape, widest = model.schema.inputs.shape, model.widest_layer
-        usual = min(max(NUMBERS_PER_PASS // math.prod(shape), 128), MOST_ROWS_PER_PASS, max(MOST_HELD // widest, 1))
-        return self.batch_size or usual * (1 if model.device.type == "cpu" else 8)
+        widest = model.footprint.widest
+        usual = max(CACHED_NUMBERS // widest, min(FEWEST_ROWS_PER_PASS, MOST_HELD // widest), 1)
+        return self.batch_size or min(usual, MOST_ROWS_PER_PASS) * (1 if model.device.type == "cpu" else GPU_FACTOR)
+
+    def computing(self, model: FittedModel, examples: int) -> AbstractContextManager[None]:
+        """A short job is not worth a second thread, however large its passes are."""
+        draws = examples * model.draw_count(self.n)
+        return model.computing(min(self.rows(model), draws // FEWEST_SHARED_PASSES + 1))
 
 
 USUAL = Passes()
@@ -61,9 +76,12 @@ def score_both_ways(model: FittedModel, split: Split, passes: Passes = USUAL) ->
 
 def all_draws(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:
     """Copies × draws × examples × parameters. For small splits only."""
-    with model.evaluating():
+    with model.evaluating(), passes.computing(model, len(split)):
         parts = [_draws(model, x, passes) for x, _ in batches(model, split, passes)]
-    return torch.cat([part for own in passes.ranks.gather(parts) for part in own], dim=2)
+    draws = torch.cat([part for own in passes.ranks.gather(parts) for part in own], dim=2)
+    if passes.known is not None:
+        passes.known[KnownDraws.key(model, split, passes.n)] = draws
+    return draws
 
 
 def batches(
@@ -93,7 +111,9 @@ def _correction(model: FittedModel, batch: Split) -> Correction:
 def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:
     together, copies = max(passes.rows(model) // len(x), 1), []
     for copy, indices in zip(model.copies, model.draw_indices(passes.n), strict=True):
-        outputs = torch.cat([copy.draws(x, indices[i : i + together]).cpu() for i in range(0, len(indices), together)])
+        with model.in_own_precision():
+            parts = [copy.draws(x, indices[i : i + together]) for i in range(0, len(indices), together)]
+        outputs = torch.cat(parts).cpu().float()
         if not outputs.isfinite().all():
             raise RunFailed("the network's predictions are not finite: training has diverged.")
         copies.append(copy.likelihood.link(outputs))
@@ -111,9 +131,10 @@ def _summaries(
     """One summary for each way, which says whether to calibrate, and gives the levels."""
     share, done = passes.ranks.share(len(split)), 0
     summaries: list[Summary] = [{} for _ in ways]
-    with model.evaluating():
+    known = passes.known.get(KnownDraws.key(model, split, passes.n)) if passes.known and not corruption else None
+    with model.evaluating(), passes.computing(model, len(split)):
         for x, batch in batches(model, split, passes, corruption):
-            draws = _draws(model, x, passes)
+            draws = _draws(model, x, passes) if known is None else known[:, :, share][:, :, done : done + len(x)]
             for whole, (calibrated, levels) in zip(summaries, ways, strict=True):
                 predictive = model.likelihood.predictive(draws, _correction(model, batch) if calibrated else AS_DRAWN)
                 for key, part in (predictive.summary(levels) | (predictive.scores(batch.y) if scored else {})).items():

@@ -82,6 +82,7 @@ class Likelihood(nn.Module, ABC):
     outputs: int
     strata = 1
     sides: ClassVar[int] = 1
+    needs_float32: ClassVar[bool] = False  # bf16 has under three digits
 
     def __init__(self, target: Target) -> None:
         super().__init__()

@@ -16,6 +16,8 @@ from bnnrun.likelihoods.numbers import NumberLikelihood, NumberPredictive
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # In standardised units. It keeps the loss bounded where a network can fit its data exactly.
 SMALLEST_NOISE = 1e-3
+TOLERANCE = 1e-4  # of a quantile's last step, in standard deviations; its error is about the square
+MOST_ITERATIONS = 60
 
 
 class Options(LikelihoodOptions):
@@ -97,7 +99,7 @@ class Mixture(NumberPredictive):
         return self.means.mean(0)
 
     def variances(self) -> tuple[Tensor, Tensor]:
-        return self.stds.square().mean(0), self.means.var(0, correction=0)
+        return self.stds.square().mean(0), (self.means - self.mean).square_().mean(0)
 
     def log_prob(self, y: Tensor) -> Tensor:
         return (-_nll(y[:, 0], self.means, self.stds)).logsumexp(0) - math.log(len(self.means))
@@ -107,30 +109,46 @@ class Mixture(NumberPredictive):
         return (-z if upper else z).erfc().mean(0) / 2
 
     def quantile(self, probability: float, upper: bool = False) -> Tensor:
-        """By bisection, between the smallest and the largest of the components' own quantiles."""
+        """By Newton's method on the probit scale, where a mixture is nearly a line. A step that leaves the bracket
+        of the components' own quantiles, as it closes in, gives way to bisection."""
         if upper:
             return -Mixture(-self.means, self.stds).quantile(probability)
-        low, high = (self.means + NormalDist().inv_cdf(probability) * self.stds).aminmax(dim=0)
-        scale = 1 / (math.sqrt(2) * self.stds)
-        for _ in range(24):
-            middle = (low + high) / 2
-            below = (self.means - middle).mul_(scale).erfc_().mean(0) < 2 * probability
-            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-        return (low + high) / 2
+        goal, spread = NormalDist().inv_cdf(probability), torch.add(*self.variances()).sqrt()
+        own = torch.add(self.means, self.stds, alpha=goal)
+        low, high, means, scale = own.amin(0), own.amax(0), self.means, 1 / (math.sqrt(2) * self.stds)
+        x = found = torch.add(self.mean, spread, alpha=goal).clamp(low, high)
+        open_rows = torch.arange(len(x))
+        for _ in range(MOST_ITERATIONS):
+            z = (means - x).mul_(scale)
+            probit = torch.special.ndtri(z.erfc().mean(0) / 2)
+            density = z.square_().neg_().exp_().mul_(scale).mean(0) * math.sqrt(2)
+            low, high = torch.where(probit < goal, x, low), torch.where(probit < goal, high, x)
+            newton = x + (goal - probit) * (-probit.square() / 2).exp() / density
+            within = (low <= newton) & (newton <= high)
+            goes_on = ~(within & ((goal - probit).abs() < TOLERANCE)) & (high - low > TOLERANCE**2 * spread)
+            found[open_rows] = x = torch.where(within, newton, (low + high) / 2)
+            if not goes_on.any():
+                break
+            if goes_on.double().mean() < 0.5:
+                x, low, high, spread, open_rows = (values[goes_on] for values in (x, low, high, spread, open_rows))
+                means, scale = means[:, goes_on], scale[:, goes_on]
+        return found
 
     def crps(self, y: Tensor) -> Tensor:
         """E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of Gaussians."""
-        means, variances = self.means, self.stds.square()
+        unit = self.stds.mean(0)  # the pairs are many, and in this unit float32 has digits enough
+        means, variances = ((self.means - self.mean) / unit).float(), (self.stds / unit).square().float()
         between = self.stds.sum(0) / math.sqrt(math.pi)
         for i in range(1, len(means)):
-            between += _mean_absolute(means[:i] - means[i], (variances[:i] + variances[i]).sqrt()).sum(0)
-        return _mean_absolute(means - y[:, 0], self.stds).mean(0) - between / len(means) ** 2
+            between += unit * _mean_absolute(means[:i] - means[i], (variances[:i] + variances[i]).sqrt_()).sum(0)
+        return _mean_absolute(self.means - y[:, 0], self.stds).mean(0) - between / len(means) ** 2
 
 
 def _mean_absolute(mean: Tensor, std: Tensor) -> Tensor:
     """E|X| for X ~ N(mean, std²)."""
     z = mean / (math.sqrt(2) * std)
-    return mean * z.erf() + math.sqrt(2 / math.pi) * std * (-z.square()).exp()
+    # exp is slow where it underflows.
+    return z.erf().mul_(mean).addcmul_(std, z.square_().clamp_(max=50).neg_().exp_(), value=math.sqrt(2 / math.pi))
 
 
 def _nll(y: Tensor, mean: Tensor, std: Tensor) -> Tensor:

@@ -92,6 +92,7 @@ class NumberLikelihood(Likelihood):
     plots = ("predictions",)
     loss = "mse"
     sides = 2
+    needs_float32 = True
     baseline_name = "the training rows' mean"
 
     def quick_metrics(self, predictive: Predictive, y: Tensor) -> dict[str, float]:

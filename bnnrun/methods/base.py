@@ -12,6 +12,8 @@ from torch.optim import Optimizer
 
 from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.likelihoods.base import Likelihood
+from bnnrun.nn.footprint import Footprint
+from bnnrun.nn.optimizers import SGD, AdamW
 from bnnrun.options import NonNegative, Positive, Section
 
 
@@ -65,7 +67,7 @@ class Method(nn.Module, ABC, Generic[Own]):
         self.options = options
         self.likelihood = problem.likelihood
         self.train_size = problem.train_size
-        self.widest_layer: int | None = None  # measured when it is first needed
+        self.footprint: Footprint | None = None  # measured when it is first needed
 
     @abstractmethod
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
@@ -126,8 +128,8 @@ class GradientMethod(Method[OwnGradient]):
         settings: dict[str, Any] = {"lr": self.options.lr, "weight_decay": self.options.weight_decay}
         settings["fused"] = next(self.parameters()).device.type in ("cpu", "cuda")
         if self.options.optimizer == "adam":
-            return torch.optim.AdamW(self.parameter_groups(), **settings)
-        return torch.optim.SGD(self.parameter_groups(), momentum=0.9, nesterov=True, **settings)
+            return AdamW(self.parameter_groups(), **settings)
+        return SGD(self.parameter_groups(), momentum=0.9, nesterov=True, **settings)
 
     def update(self, optimizer: Optimizer, clock: Clock) -> None:
         if self.options.schedule == "decay":

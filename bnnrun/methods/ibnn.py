@@ -42,7 +42,7 @@ class ImplicitBNN(VariationalMethod[Options]):
         if (samples := self.options.samples) > 1:
             x, y = _repeat_rows(x, samples), y.repeat_interleave(samples, dim=0)
             positions = (positions[:, None] * samples + torch.arange(samples, device=x.device)).flatten()
-        nll = self.likelihood.nll(self.posterior(x, self.posterior.draw_z(positions % self.components)), y)
+        nll = self.likelihood.nll(self.posterior(x, self.posterior.draw_in_turn(positions % self.components)), y)
         return self.penalized(nll, self.posterior.kl())
 
     def draw(self, x: Tensor, index: int) -> Tensor:
@@ -57,7 +57,7 @@ class ImplicitBNN(VariationalMethod[Options]):
         component = torch.arange(indices.start, indices.stop, device=x.device) % self.components
         z = self.posterior.draw_z(component, noise.to(x.device))
         if len(indices) == 1:
-            return self.posterior(x, z.expand(len(x), -1))[None]
+            return self.posterior(x, z)[None]
         outputs = self.posterior(_repeat_rows(x, len(indices)), z.repeat(len(x), 1))
         return outputs.unflatten(0, (len(x), len(indices))).transpose(0, 1)
 

@@ -7,11 +7,13 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from bnnrun.nn.optimizers import Unguarded
+
 # The guard lets σ change by a factor of at most 1.62 in one step.
 LARGEST_H = 0.5
 
 
-class BGD(torch.optim.Optimizer):
+class BGD(Unguarded):
     """Updates (μ, σ) pairs from the gradient of a negative log-likelihood that is summed over the batch.
 
     With θ = μ + σε in the graph, a = ∂L/∂μ and c = ∂L/∂σ. With h = σc / 2:

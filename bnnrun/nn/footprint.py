@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,18 +11,28 @@ from torch.autograd.graph import saved_tensors_hooks
 from bnnrun.nn.surgery import tensors_in
 
 
+@dataclass
+class Footprint:
+    widest: int = 1  # the most numbers that a layer takes or gives
+    work: int = 0  # multiplications
+
+
 @contextmanager
-def counting_numbers(network: nn.Module) -> Iterator[list[int]]:
-    """Yields a list that gains, for each call of a layer, the size of its largest input or output."""
-    counts: list[int] = []
+def measuring(network: nn.Module) -> Iterator[Footprint]:
+    """Of the passes that are made within."""
+    footprint = Footprint()
 
     def count(layer: nn.Module, arguments: Any, outputs: Any) -> None:
-        counts.append(max(map(Tensor.numel, tensors_in((arguments, outputs))), default=0))
+        sizes = [tensor.numel() for tensor in tensors_in((arguments, outputs))]
+        footprint.widest = max([footprint.widest, *sizes])
+        for name, weight in layer.named_parameters(recurse=False):
+            if "weight" in name and weight.dim() > 1 and sizes:  # each output takes a row of it
+                footprint.work += sizes[-1] * weight[0].numel()
 
     layers = [module for module in network.modules() if not isinstance(module, nn.Identity | nn.Flatten)]
     hooks = [layer.register_forward_hook(count) for layer in layers if not list(layer.children()) or layer._parameters]
     try:
-        yield counts
+        yield footprint
     finally:
         for hook in hooks:
             hook.remove()

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bnnrun.nn.noise import normal_noise
+
 
 class GaussianLayer(nn.Module):
     """A layer that adds its own noise while MeanField lends it a σ, and is the plain layer otherwise."""
@@ -105,9 +107,9 @@ class _LocalDraw(torch.autograd.Function):
             .clamp_(min=1e-16)
             .sqrt_()
         )
-        noise = torch.randn_like(std)
+        noise = normal_noise(std.shape, std)
         out = torch.addcmul(F.linear(x, mean, bias), std, noise)
-        context.save_for_backward(x, x_squared, mean, sigma, variance, bias_sigma, noise.div_(std))
+        context.save_for_backward(x, x_squared, mean, sigma, variance, bias_sigma, torch.div(noise, std, out=std))
         return out
 
     @staticmethod

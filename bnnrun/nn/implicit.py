@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bnnrun.nn.implicit_layers import Dealer, StoConv1d, StoConv2d, StoConv3d, StoLayer, StoLinear, draw
+from bnnrun.nn.noise import normal_noise
 from bnnrun.nn.surgery import has_own_forward, lend_again_in_backward, lending, switch_off_fused_paths
 
 KINDS: dict[type, type[StoLayer]] = {
@@ -20,6 +21,7 @@ KINDS: dict[type, type[StoLayer]] = {
 }
 # These scale each feature and have no weight matrix for z to act through.
 NORMALIZATIONS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+FEWEST_DRAWN_APART = 50_000  # numbers; with fewer, one operation for all layers is quicker
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -39,8 +41,20 @@ class ImplicitNetwork(nn.Module):
         """All layers' z side by side, one row for each entry of `component`."""
         return draw(*_posterior(self.layers), component, noise)
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        parts = zip(self.layers, z.split(self.widths, dim=1), strict=True)
+    def draw_in_turn(self, component: Tensor) -> list[Tensor]:
+        """Each layer's z, for rows that go to the components in turn."""
+        rows, count = len(component), len(self.layers[0].z_mean)
+        if rows % count or rows * sum(self.widths) < FEWEST_DRAWN_APART or not component.is_cpu:
+            return list(self.draw_z(component).split(self.widths, dim=1))
+        # Broadcasting saves gathering a row of the posterior for each example, and scattering its gradient.
+        mean, rho = (part.index_select(0, component[:count]) for part in _posterior(self.layers))
+        parts = zip(mean.split(self.widths, dim=1), F.softplus(rho).split(self.widths, dim=1), strict=True)
+        return [
+            torch.addcmul(own, std, normal_noise((rows // count, *own.shape), own)).flatten(0, 1) for own, std in parts
+        ]
+
+    def forward(self, x: Tensor, z: Tensor | list[Tensor]) -> Tensor:
+        parts = zip(self.layers, z.split(self.widths, dim=1) if isinstance(z, Tensor) else z, strict=True)
         with lending(loans := [(vars(layer), "given_z", part) for layer, part in parts]):
             outputs = self.network(x)
         if self.may_recompute:

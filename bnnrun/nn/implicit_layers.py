@@ -64,11 +64,18 @@ class StoLayer(nn.Module):
     def z_for(self, x: Tensor) -> Tensor:
         """One z a row: the one that was drawn for all layers at once, or else a draw of its own."""
         if self.given_z is not None:
-            if len(self.given_z) != len(x):
+            if len(self.given_z) not in (len(x), 1):
                 raise ValueError("iBNN needs the batch to be the first dimension of every layer's input")
             return self.given_z
         first, step = self._turn(len(x))
         return draw(self.z_mean, self.z_rho, (first + step * torch.arange(len(x), device=x.device)) % len(self.z_mean))
+
+    def scaled_weights(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The plain layer that one z makes of this one. Where all rows share z, it saves two passes over them."""
+        weight, groups = self.weight, getattr(self, "groups", 1)
+        by_input = z[: groups * weight.shape[1]].view(groups, -1)
+        by_input = by_input.repeat_interleave(len(weight) // groups, dim=0) if groups > 1 else by_input
+        return weight * by_input[..., *[None] * (weight.dim() - 2)], None if self.bias is None else self.bias * z[-1]
 
     def _turn(self, rows: int) -> tuple[int, int]:
         """Gradient checkpointing repeats a call with the same random numbers, by which it is known again."""
@@ -90,9 +97,12 @@ class StoLinear(StoLayer, nn.Linear):  # type: ignore[misc]
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 1:
             return self.forward(input[None])[0]
-        z = self.z_for(input).to(input.dtype)
+        z = self.z_for(input)
+        if len(z) == 1 and input.numel() > self.weight.numel():
+            return F.linear(input, *self.scaled_weights(z[0]))
+        z = z.to(input.dtype)
         if input.dim() > 2:
-            z = z.reshape(len(input), *[1] * (input.dim() - 2), z.shape[1])
+            z = z.reshape(len(z), *[1] * (input.dim() - 2), z.shape[1])
         if self.bias is None:
             return F.linear(input * z, self.weight)
         z_input, z_bias = z.split([self.in_features, 1], dim=-1)
@@ -109,7 +119,10 @@ class _StoConv(StoLayer):
         if input.dim() < self.weight.dim():
             return self.forward(input[None])[0]
         positions = [None] * (input.dim() - 2)
-        z = self.z_for(input).to(input.dtype)[..., *positions]
+        z = self.z_for(input)
+        if len(z) == 1 and input.numel() > self.weight.numel():
+            return self._conv_forward(input, *self.scaled_weights(z[0]))
+        z = z.to(input.dtype)[..., *positions]
         if self.bias is None:
             return self._conv_forward(input * z, self.weight, None)
         z_input, z_bias = z.split([self.in_channels, 1], dim=1)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_curve
 
+from bnnrun.evaluation.detection import flagged_shares
 from bnnrun.reporting.figures import axis_label, panels
 
 SWEEP_NAMES = {"gaussian": "Gaussian noise", "salt_pepper": "salt and pepper"}
@@ -38,9 +38,7 @@ def plot_detection(
         histogram.set(xlabel=f"total {unit}", ylabel="share of inputs")
         histogram.legend(artists, ["test set", name[:40]])
         for score in known:
-            is_foreign = np.repeat([False, True], [len(known[score]), len(foreign[score])])
-            false_alarms, caught, _ = roc_curve(is_foreign, np.concatenate([known[score], foreign[score]]))
-            roc.plot(false_alarms, caught, label=score)
+            roc.plot(*flagged_shares(foreign[score], known[score]), label=score)
         roc.plot([0, 1], [0, 1], "--", color="grey")
         roc.set(xlabel="test inputs flagged", ylabel="foreign inputs flagged")
         roc.legend(loc="lower right")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bnnrun.evaluation.detection import flagged_shares
 from bnnrun.evaluation.scoring import Scored
 from bnnrun.reporting.figures import panels
 
@@ -60,19 +61,19 @@ def _ranking(path: Path, scored: Scored, target: str) -> None:
     figures = scored.figures
     if "positive_class" not in figures or figures["test"]["auroc"] is None:
         return
-    from sklearn.metrics import precision_recall_curve, roc_curve
-
     name = figures["positive_class"]
     code = list(figures["classes"]).index(name)
     is_member, scores = scored.split.y[:, 0].numpy() == code, scored.summary["log_probs"][:, code].numpy()
-    precision, recall, _ = precision_recall_curve(is_member, scores)
+    raised, recall = flagged_shares(scores[is_member], scores[~is_member])
+    hits, alarms = recall[1:] * is_member.sum(), raised[1:] * (~is_member).sum()
+    precision = np.append(1, hits / (hits + alarms))
     found = f"share of class {name[:20]} found"
     with panels(path, 2) as (roc, curve):
-        roc.plot(*roc_curve(is_member, scores)[:2], label=f"AUROC {figures['test']['auroc']:.3f}")
+        roc.plot(raised, recall, label=f"AUROC {figures['test']['auroc']:.3f}")
         roc.plot([0, 1], [0, 1], "--", color="grey", label="baseline")
         roc.set(xlabel="share of the others flagged", ylabel=found)
         curve.step(
-            recall, precision, where="post", label=f"average precision {figures['test']['average_precision']:.3f}"
+            recall, precision, where="pre", label=f"average precision {figures['test']['average_precision']:.3f}"
         )
         curve.axhline(is_member.mean(), linestyle="--", color="grey", label="baseline")
         curve.set(xlabel=found, ylabel="precision", ylim=(0, 1.03))

@@ -20,6 +20,7 @@ INCIDENTAL = {
     "dataset.test_path",
     "dataset.memory_gb",
     "trainer.processes",
+    "trainer.threads",
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",
     "trainer.log_every",

@@ -21,7 +21,8 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
     added = {
         "dataset": DATASETS.get(stored["dataset"]["kind"], {}),
         "likelihood": {"name": "auto"},
-        "trainer": {"folds": 1, "patience": None},
+        "trainer": {"folds": 1, "patience": None, "threads": "auto"}
+        | ({"precision": "bf16-training"} if stored["trainer"]["precision"] == "bf16" else {}),
         "method": ({"paired": None} if method.get("estimator") == "local" and "paired" in method else {})
         | ({"layers": ["Linear", "Conv2d"]} if method["name"] == "ibnn" else {}),
     }

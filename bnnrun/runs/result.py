@@ -14,7 +14,13 @@ from bnnrun.training.progress import Progress
 
 
 def describe_run(
-    status: str, config: Config, schema: Schema, progress: Progress, device: torch.device, processes: int = 1
+    status: str,
+    config: Config,
+    schema: Schema,
+    progress: Progress,
+    device: torch.device,
+    processes: int = 1,
+    threads: int | None = None,
 ) -> dict[str, Any]:
     return {
         "format": FORMAT,
@@ -24,6 +30,7 @@ def describe_run(
         "dataset": config.dataset.name,
         "task": config.likelihood.settled(schema.target, config.method.usual_noise).build(schema.target).task,
         "seed": config.seed,
+        "precision": config.trainer.precision,
         "steps": progress.step,
         "resumed_at": progress.resumed_at,
         "train_seconds": progress.train_seconds,
@@ -32,7 +39,7 @@ def describe_run(
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             "machine": platform.machine(),
             "cpus": os.cpu_count(),
-            "threads": torch.get_num_threads(),
+            "threads": threads or torch.get_num_threads(),
             "processes": processes,
         },
     }

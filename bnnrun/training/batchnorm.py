@@ -12,16 +12,13 @@ def batch_norms(network: nn.Module) -> list[_BatchNorm]:
     return [module for module in network.modules() if isinstance(module, _BatchNorm)]
 
 
-def synchronize_batch_norms(network: nn.Module, device: torch.device) -> None:
+def synchronize_batch_norms(network: nn.Module) -> None:
     """Normalise by the global batch, so that the rank count does not change the experiment."""
-    if device.type == "cuda":
-        nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    else:
-        replace_layers(network, lambda layer: HostSyncBatchNorm(layer) if isinstance(layer, _BatchNorm) else layer)
+    replace_layers(network, lambda layer: SyncBatchNorm(layer) if isinstance(layer, _BatchNorm) else layer)
 
 
-class HostSyncBatchNorm(_BatchNorm):
-    """torch's SyncBatchNorm refuses CPU tensors."""
+class SyncBatchNorm(_BatchNorm):
+    """torch's refuses CPU tensors, and on a GPU makes the host wait in every layer."""
 
     def __init__(self, layer: _BatchNorm) -> None:
         nn.Module.__init__(self)
@@ -42,10 +39,10 @@ class HostSyncBatchNorm(_BatchNorm):
         variance = squares / count - mean.square()
         if self.track_running_stats:
             self._track(mean.detach(), (variance * count / (count - 1)).detach())
-        out = (x - mean.to(x).view(shape)) * (variance + self.eps).rsqrt().to(x).view(shape)
+        out = (x - mean.float().view(shape)) * (variance + self.eps).rsqrt().float().view(shape)
         if self.weight is not None:
             out = out * self.weight.view(shape)
-        return out if self.bias is None else out + self.bias.view(shape)
+        return (out if self.bias is None else out + self.bias.view(shape)).to(x.dtype)
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
         assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None

@@ -1,7 +1,7 @@
 """`fit`: from a config and data to a fitted model."""
 
 import logging
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 
 import torch
@@ -12,6 +12,7 @@ from bnnrun.devices import CPU, private_randomness
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.calibration import calibrate
 from bnnrun.evaluation.familiarity import fit_familiarity
+from bnnrun.evaluation.prediction import KnownDraws, Passes
 from bnnrun.fitted import FittedModel, new_copy
 from bnnrun.ranks import ALONE, Ranks
 from bnnrun.training.monitor import Monitor
@@ -24,6 +25,11 @@ from bnnrun.training.trainer import Run, Trainer
 log = logging.getLogger(__name__)
 
 
+def stepping(model: FittedModel) -> AbstractContextManager[None]:
+    """The settings that suit a training step, and with it the whole run."""
+    return model.computing(model.config.trainer.batch_size or 1)
+
+
 def fit(
     config: Config,
     data: Data,
@@ -31,10 +37,12 @@ def fit(
     store: Store | None = None,
     device: torch.device = CPU,
     ranks: Ranks = ALONE,
+    known: KnownDraws | None = None,
 ) -> FittedModel:
     """Train one copy a fold, from scratch or from those of `start`, and calibrate them on the rows they held out.
 
     It goes on from the store's checkpoint, if there is one. A signal saves one and raises KeyboardInterrupt.
+    The draws for the held-out rows are left in `known`.
     """
     config, store = settled(config, data), store or Store()
     if start is not None and (start.schema != data.schema or len(start.copies) != len(data.folds)):
@@ -53,7 +61,8 @@ def fit(
         for index in range(progress.fold, len(data.folds)):
             state = under_way["method"] if under_way else start.copies[index].state_dict() if start else None
             method = new_copy(config, data.schema, len(data.folds[index].train), device, index, state)
-            Trainer(run, model, method, under_way).train()
+            with stepping(replace(model, copies=(method,))):
+                Trainer(run, model, method, under_way).train()
             model, under_way = replace(model, copies=(*model.copies, method)), None
             if ranks.leads:
                 store.save(Checkpoint(model.to_values(), progress))
@@ -63,8 +72,11 @@ def fit(
         if any(progress.kept_epochs):
             epochs = ", ".join(map(str, progress.kept_epochs))
             log.info("Keeping epoch %s: the last that was about the best on held-out rows.", epochs)
-        calibration = calibrate(model, data, ranks) if config.likelihood.calibrate else None
-        familiarity = ranks.from_leader(lambda: fit_familiarity(model, data))
+        with stepping(model):
+            calibration = (
+                calibrate(model, data, Passes(ranks=ranks, known=known)) if config.likelihood.calibrate else None
+            )
+            familiarity = ranks.from_leader(lambda: fit_familiarity(model, data))
         model = replace(model, calibration=calibration, familiarity=familiarity)
     if ranks.leads:
         store.save(Checkpoint(model.to_values(), progress))

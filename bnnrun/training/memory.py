@@ -40,7 +40,7 @@ def largest_batch(config: Config, data: Data) -> int:
     # The difference leaves out the weights.
     by_example = [1.0, *((more - less) / 2 for less, more in zip(*saved, strict=False))]
     device = choose_device(config.device)
-    room = GPU_SHARE * torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else HOST_BYTES
+    room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else HOST_BYTES
     room -= 4 * (len(data.folds) + WEIGHT_COPIES) * sum(weight.numel() for weight in method.parameters())
     size = room / (scale * (sum(by_example) + TEMPORARIES * max(by_example))) * config.trainer.accumulate
     if size < 2:

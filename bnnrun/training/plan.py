@@ -2,14 +2,17 @@
 
 import math
 
+from bnnrun.arithmetic import has_native_bf16
 from bnnrun.config import Config
 from bnnrun.data.schema import ImageInputs
 from bnnrun.data.splits import Data
+from bnnrun.devices import choose_device
 from bnnrun.errors import UsageError
 from bnnrun.training.batches import steps_per_epoch
 from bnnrun.training.memory import largest_batch
 
 FEWEST_PATIENT_EPOCHS = 3
+FEWEST_BF16_PIXELS = 16 * 16
 USUAL_TRAINING_SHARE = 0.7
 
 
@@ -31,8 +34,18 @@ def settled(config: Config, data: Data) -> Config:
         "dataset": config.dataset.model_copy(update=data.settled),
         "likelihood": config.likelihood.settled(data.schema.target, config.method.usual_noise),
     }
-    config = config.with_trainer(batch_size=batch_size, epochs=epochs, patience=patience, folds=len(data.folds))
-    return config.model_copy(update=sections)
+    config = config.model_copy(update=sections)
+    precision = _precision(config, data) if options.precision == "auto" else options.precision
+    return config.with_trainer(
+        batch_size=batch_size, epochs=epochs, patience=patience, folds=len(data.folds), precision=precision
+    )
+
+
+def _precision(config: Config, data: Data) -> str:
+    """Convolutions gain from bf16. In a small or fully connected network, the conversions cost what it saves."""
+    gains = config.model.takes_any_size and math.prod(data.schema.inputs.shape[1:]) >= FEWEST_BF16_PIXELS
+    suffices = not config.likelihood.build(data.schema.target).needs_float32
+    return "bf16" if gains and suffices and has_native_bf16(choose_device(config.device)) else "fp32"
 
 
 def _training_rows(data: Data) -> int:

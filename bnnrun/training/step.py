@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from bnnrun.arithmetic import in_bf16
 from bnnrun.config import Config
 from bnnrun.devices import keep_freed_memory, seed_device, stream_seed
 from bnnrun.methods.base import Clock, Method
@@ -25,12 +26,13 @@ class Stepper:
         self.loss: Any = method
         self.no_sync: Any = nullcontext
         if ranks.count > 1:
-            synchronize_batch_norms(method, device)
+            synchronize_batch_norms(method)
             ids, users_own = [device] if device.type == "cuda" else None, config.model.code() is not None
             self.loss = DistributedDataParallel(method, device_ids=ids, find_unused_parameters=users_own)
             self.no_sync = self.loss.no_sync
-        if self.options.compile:
-            self.loss = torch.compile(self.loss, dynamic=False)
+        self.compiled = torch.compile(self.loss, dynamic=False) if self.options.compile else None
+        usual = self._shards(min(self.options.batch_size or 1, method.train_size))[0][0]
+        self.compiled_rows = usual.stop - usual.start
         self.optimizer = method.new_optimizer()
         self.tracking = [norm for norm in batch_norms(method) if norm.track_running_stats]
 
@@ -47,8 +49,8 @@ class Stepper:
                 self._track_statistics(False)  # BatchNorm's running statistics move once a step
             weight = examples / self.method.passes
             with nullcontext() if index == len(work) - 1 else self.no_sync():
-                with self._precision():
-                    loss = self.loss(batch.x[rows], batch.y[rows], batch.positions[rows])
+                with in_bf16(self.device, self.options.precision != "fp32"):
+                    loss = self._loss_for(rows)(batch.x[rows], batch.y[rows], batch.positions[rows])
                 # DistributedDataParallel averages the ranks' gradients, and their sum is wanted.
                 (loss.objective * (weight / size * ranks.count * self.method.loss_scale(clock))).backward()
             nll.add_(loss.nll.detach(), alpha=weight)
@@ -71,8 +73,11 @@ class Stepper:
                 shards.append((slice(start + own.start, start + own.stop), own.stop - own.start))
         return shards
 
-    def _precision(self) -> Any:
-        return torch.autocast(self.device.type, torch.bfloat16) if self.options.precision == "bf16" else nullcontext()
+    def _loss_for(self, rows: slice) -> Any:
+        """An epoch's short last batch is not worth a second compilation."""
+        return (
+            self.compiled if self.compiled is not None and rows.stop - rows.start == self.compiled_rows else self.loss
+        )
 
     def _track_statistics(self, on: bool) -> None:
         for norm in self.tracking:

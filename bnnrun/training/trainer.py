@@ -27,6 +27,7 @@ from bnnrun.training.store import Checkpoint, Store
 # An epoch's end is saved if this many times the last save's duration has passed: saving costs at most 5%.
 SAVE_SPACING = 20
 EPOCH_VALIDATION_EXAMPLES = 2000
+CURVE_SPACING, FEWEST_CURVE_EXAMPLES = 25, 250
 EPOCH_VALIDATION_OUTPUTS = 4_000_000
 
 
@@ -52,6 +53,8 @@ class Trainer:
         seed = fold_seed(config, index)
         self.plan = BatchPlan(self.model, train, run.data.stages, seed)
         most = min(EPOCH_VALIDATION_EXAMPLES, EPOCH_VALIDATION_OUTPUTS // method.likelihood.outputs)
+        if not keeps_best(config, run.data):  # it only draws a curve, and must cost little beside the epoch
+            most = min(most, max(len(train) // CURVE_SPACING, FEWEST_CURVE_EXAMPLES))
         self.held = None if held is None else held.sample(most)
         self.stepper = Stepper(config, method, finished.device, run.ranks, seed)
         self.selection = Selection()

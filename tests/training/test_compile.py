@@ -12,7 +12,7 @@ def test_one_graph_serves_the_whole_run_and_changes_no_answer(method, monkeypatc
     torch.compiler.reset()
     counter = CompileCounter()
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
-    settings = [f"method={method}", "model=cnn", "dataset=digits", "dataset.limit=64", "trainer.epochs=3"]
+    settings = [f"method={method}", "model=cnn", "dataset=digits", "dataset.limit=70", "trainer.epochs=3"]
     compiled = train(*settings, "trainer.compile=true", name="compiled")
     assert counter.frame_count == 1
     torch.testing.assert_close(weights_of(compiled), weights_of(train(*settings)))

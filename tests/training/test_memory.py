@@ -21,7 +21,7 @@ def test_large_images_get_small_batches_unless_one_is_named():
     large = prepare(*images(512), "model=cnn")
     first_layer = 32 * 512 * 512
     assert 2 <= large.config.trainer.batch_size <= memory.HOST_BYTES / (8 * first_layer) / 2
-    assert large.model.widest_layer == first_layer and Passes().rows(large.model) == MOST_HELD // first_layer
+    assert large.model.footprint.widest == first_layer and Passes().rows(large.model) == MOST_HELD // first_layer
     assert prepare(*images(512), "model=cnn", "trainer.batch_size=64").config.trainer.batch_size == 64
 
 

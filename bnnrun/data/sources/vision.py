@@ -1,7 +1,9 @@
 """The datasets that torchvision downloads and reads."""
 
+import re
 import socket
 import tarfile
+import zipfile
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
@@ -15,7 +17,8 @@ from filelock import FileLock
 from bnnrun.data.schema import Target
 from bnnrun.data.sources.base import Examples, ImageDatasetOptions
 from bnnrun.data.splits import Split, fingerprint
-from bnnrun.errors import UsageError, first_line
+from bnnrun.errors import RunFailed, UsageError, first_line
+from bnnrun.files import replacing
 
 IDX_FILES = "raw/{train,t10k}-{images-idx3,labels-idx1}-ubyte"
 # torchvision's class for each name, and where under the data folder it looks.
@@ -40,14 +43,35 @@ class Options(ImageDatasetOptions):
 
 
 def read_part(name: str, folder: Path, train: bool) -> tuple[Split, list[str]]:
+    """Through a cache, since torchvision takes seconds to import and checks every file each time."""
+    cache = folder / "decoded-images" / f"{name}-{'train' if train else 'test'}.npz"
+    stored = {}
+    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):
+        stored = dict(np.load(cache))
+    if stored.get("sources") != _sources(name, folder):
+        stored = _decoded(name, folder, train) | {"sources": np.array(_sources(name, folder))}
+        with suppress(RunFailed), replacing(cache, claimed=True) as file:  # the folder may be read-only
+            np.savez(file, **stored)
+    split = Split.whole(torch.from_numpy(stored["x"]), torch.from_numpy(stored["y"]), "train" if train else "test")
+    return split, stored["classes"].tolist()
+
+
+def _sources(name: str, folder: Path) -> str:
+    """What shows a change in the dataset's own files."""
+    start = re.split("[{]", DATASETS[name][1])[0]
+    files = sorted(folder.glob(f"{start}*" if start else "*_32x32.mat"))
+    return repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+
+def _decoded(name: str, folder: Path, train: bool) -> dict[str, Any]:
     dataset = _open(name, folder, train)
     images = np.asarray(dataset.data)
     if name == "svhn":
         images, labels, classes = images.transpose(0, 2, 3, 1), dataset.labels, [str(digit) for digit in range(10)]
     else:
-        labels, classes = dataset.targets, list(dataset.classes)
-    x = torch.from_numpy(np.ascontiguousarray(images if images.ndim == 4 else images[..., None]))
-    return Split.whole(x, torch.as_tensor(labels).long(), "train" if train else "test"), classes
+        labels, classes = dataset.targets, dataset.classes
+    x = np.ascontiguousarray(images if images.ndim == 4 else images[..., None])
+    return {"x": x, "y": np.asarray(labels, np.int64), "classes": np.array(classes)}
 
 
 def _open(name: str, folder: Path, train: bool) -> Any:

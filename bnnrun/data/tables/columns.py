@@ -56,7 +56,9 @@ def fit_column(
     name, cells = table.header[index].strip(), table.columns[index]
     if SAVED_INDEX.fullmatch(name):
         return "a saved index, or a column without a name"
-    filled = train[~notation.gaps(cells)[train]]
+    filled = (spread := train[:: len(train) // KIND_ROWS + 1])[~notation.gaps(cells.take(spread))]
+    if 2 * len(filled) < len(spread):
+        filled = train[~notation.gaps(cells)[train]]
     if len(filled) == 0 and forced != "text":
         return "empty"
     sample = cells.take(filled[:: len(filled) // KIND_ROWS + 1])

@@ -74,11 +74,7 @@ class Notation:
 
     def numbers(self, table: Table, index: int, remedy: str | None) -> np.ndarray:
         """NaN where there is a gap. Without a `remedy` to offer, also where a cell is no number."""
-        (typed, text), gaps = parted(table.columns[index], "number"), self.gaps(table.columns[index])
-        values = np.full(len(table), np.nan) if typed is None else typed.cast(pa.float64(), safe=False).to_numpy()
-        if text is not None:
-            is_word = np.isnan(values) & ~gaps
-            values = np.where(is_word, self._spelled_numbers(table, index, pc.if_else(is_word, text, "0")), values)
+        values, gaps = self._plain_numbers(table, index) or self._any_numbers(table, index)
         for mark in self.missing:
             if (same := np.isin(values, _as_numbers([mark]))).any():
                 gaps = gaps | same
@@ -96,6 +92,25 @@ class Notation:
         day_first = text is None or self._day_first(table, index, text)
         values = moments.days(typed, text, day_first, zones)
         return _checked(values, self.gaps(table.columns[index]), table, index, "a date", remedy)
+
+    def _plain_numbers(self, table: Table, index: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The values and gaps of text that is all as a program writes it."""
+        if not pa.types.is_string((text := table.columns[index]).type):
+            return None
+        text = pc.if_else(empty, None, text) if pc.any(empty := pc.equal(pc.binary_length(text), 0)).as_py() else text
+        with suppress(pa.ArrowInvalid):  # a failure costs time for every cell, so a few are tried first
+            values = [part.cast(pa.float64()).to_numpy() for part in (text[:100], text)][1]
+            if self._decimal_mark(table, index, table.columns[index]) == ".":
+                return values, np.isnan(values)
+        return None
+
+    def _any_numbers(self, table: Table, index: int) -> tuple[np.ndarray, np.ndarray]:
+        (typed, text), gaps = parted(table.columns[index], "number"), self.gaps(table.columns[index])
+        values = np.full(len(table), np.nan) if typed is None else typed.cast(pa.float64(), safe=False).to_numpy()
+        if text is not None:
+            is_word = np.isnan(values) & ~gaps
+            values = np.where(is_word, self._spelled_numbers(table, index, pc.if_else(is_word, text, "0")), values)
+        return values, gaps
 
     def _spelled_numbers(self, table: Table, index: int, text: Cells) -> np.ndarray:
         mark = self._decimal_mark(table, index, text)

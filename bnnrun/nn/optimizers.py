@@ -1,0 +1,27 @@
+"""torch's optimizers, without their guards against its compiler, which take over a second to import it."""
+
+from inspect import unwrap
+
+import torch
+from torch.optim import Optimizer
+
+
+class Unguarded(Optimizer):
+    """The step is never compiled here."""
+
+    add_param_group = unwrap(Optimizer.add_param_group)
+    state_dict = unwrap(Optimizer.state_dict)
+    load_state_dict = unwrap(Optimizer.load_state_dict)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+
+class AdamW(Unguarded, torch.optim.AdamW):
+    step = torch.no_grad()(unwrap(torch.optim.AdamW.step))
+
+
+class SGD(Unguarded, torch.optim.SGD):
+    step = torch.no_grad()(unwrap(torch.optim.SGD.step))
