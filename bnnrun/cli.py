@@ -132,5 +132,10 @@ def _dispatch(arguments: list[str]) -> int:
         parser.print_help()
         return 0
     show_messages()
-    importlib.import_module(f"bnnrun.commands.{options.command}").run(options)
+    command = importlib.import_module(f"bnnrun.commands.{options.command}")
+    if hasattr(options, "device"):
+        from bnnrun.devices import keep_freed_memory
+
+        keep_freed_memory()
+    command.run(options)
     return 0

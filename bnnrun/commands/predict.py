@@ -79,8 +79,8 @@ def _require_safe_output(output: Path, source: Path, folder: RunFolder) -> None:
 def _write(file: IO[bytes], own: Table, predictions: pd.DataFrame, with_header: bool) -> None:
     if with_header:
         names = [*(_renamed(name, own, predictions) for name in own.header), *predictions]
-        file.write(csv_rows([pa.chunked_array([[name]]) for name in names]))
-    file.write(csv_rows([*own.columns, *(from_arrow(pa.array(cells)) for _, cells in predictions.items())]))
+        file.writelines(csv_rows([pa.chunked_array([[name]]) for name in names]))
+    file.writelines(csv_rows([*own.columns, *(from_arrow(pa.array(cells)) for _, cells in predictions.items())]))
 
 
 def _renamed(name: str, own: Table, predictions: pd.DataFrame) -> str:

@@ -8,7 +8,7 @@ from bnnrun.data.schema import ImageInputs, RowInputs
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
 
-PIXELS_FOR_STATISTICS = 10_000_000
+PIXELS_FOR_STATISTICS = 3_000_000
 BULK_REACH = 6  # times the distance from the median that three quarters of the other values keep to
 MOST_CROWDING = 4  # far values may stretch the scale by this factor before it is taken from the bulk
 

@@ -18,7 +18,7 @@ from bnnrun.ranks import ALONE, Ranks
 
 # A pass takes the rows whose widest layer stays near the cache, or enough to be worth reading the weights for.
 CACHED_NUMBERS, MOST_HELD = 2**22, 2**25
-FEWEST_ROWS_PER_PASS, MOST_ROWS_PER_PASS = 128, 4096
+FEWEST_ROWS_PER_PASS, MOST_ROWS_PER_PASS = 128, 8192
 GPU_FACTOR = 8
 FEWEST_SHARED_PASSES = 8
 # A distribution needs all the draws of a row at once, so with many draws or classes a batch takes fewer rows.

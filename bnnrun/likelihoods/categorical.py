@@ -182,7 +182,7 @@ class MeanSoftmax(Predictive):
     @cached_property
     def log_probs(self) -> Tensor:
         total = sum(probs.sum(0).double() for probs in self._softmaxes())
-        log_probs = torch.as_tensor(total / len(self.logits)).log().clamp(max=0)
+        log_probs = torch.as_tensor(total / len(self.logits)).contiguous().log().clamp(max=0)
         if (vanished := log_probs.amin(1) < LEAST_LOG_PROB).any():
             exact = (self.logits[:, vanished].double() / self.temperature).log_softmax(-1).logsumexp(0)
             log_probs[vanished] = (exact - math.log(len(self.logits))).clamp(max=0)
@@ -220,7 +220,12 @@ class MeanSoftmax(Predictive):
     def _softmaxes(self) -> Iterator[Tensor]:
         classes = self.logits.shape[-1]
         for logits in self.logits.split(max(NUMBERS_AT_ONCE // self.logits[0].numel(), 1)):
-            probs = ((logits.double() if classes <= MOST_CLASSES_IN_DOUBLE else logits) / self.temperature).softmax(-1)
+            if classes > MOST_CLASSES_IN_DOUBLE:
+                probs = (logits / self.temperature).softmax(-1)
+            else:  # along a short last dimension, torch would take one number at a time
+                scaled = logits.mT.contiguous().double()
+                weights = (scaled - scaled.amax(1, keepdim=True)).mul_(1 / (math.log(2) * self.temperature)).exp2_()
+                probs = weights.div_(weights.sum(1, keepdim=True)).mT
             yield probs.mul_(1 - self.least * classes).add_(self.least) if self.least else probs
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import torch
@@ -16,8 +17,11 @@ from bnnrun.likelihoods.numbers import NumberLikelihood, NumberPredictive
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # In standardised units. It keeps the loss bounded where a network can fit its data exactly.
 SMALLEST_NOISE = 1e-3
-TOLERANCE = 1e-4  # of a quantile's last step, in standard deviations; its error is about the square
+FARTHEST_IN_FLOAT32 = 4.5
+TOLERANCE = 1e-3  # of a quantile's last step, in standard deviations; its error is about the square
 MOST_ITERATIONS = 60
+MOST_FULLY_PAIRED, PARTNERS = 100, 8  # draws, for the CRPS
+NUMBERS_AT_ONCE = 2**16
 
 
 class Options(LikelihoodOptions):
@@ -48,7 +52,7 @@ class Gaussian(NumberLikelihood):
     def _mean_and_std(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         if self.noise == "output":
             mean, raw_noise = outputs.unbind(-1)
-            return mean, F.softplus(raw_noise) + SMALLEST_NOISE
+            return mean, F.softplus(raw_noise.contiguous()) + SMALLEST_NOISE
         return outputs.squeeze(-1), self.noise_std.to(outputs.device).to(outputs.dtype)
 
     def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
@@ -65,12 +69,12 @@ class Gaussian(NumberLikelihood):
         return nll + math.log(self.std)
 
     def link(self, outputs: Tensor) -> Tensor:
-        mean, std = self._mean_and_std(outputs.double())
-        return torch.stack([self.mean + self.std * mean, (self.std * std).expand_as(mean)], dim=-1)
+        mean, std = self._mean_and_std(outputs)
+        return torch.stack([self.mean + self.std * mean.double(), (self.std * std.double()).expand_as(mean)], dim=-1)
 
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "Mixture":
         """The factor was fitted to single copies, so it leaves alone how far they are from each other."""
-        means, stds = draws.unbind(-1)
+        means, stds = (part.contiguous() for part in draws.unbind(-1))
         centres, factor = means.mean(1, keepdim=True), correction.factor * correction.growth
         means = centres + factor * (means - centres)
         return Mixture(
@@ -92,13 +96,19 @@ class Mixture(NumberPredictive):
     lowest: float | None = None
 
     def copies(self) -> list["Mixture"]:
+        if self.copy_count == 1:
+            return [self]
         return list(map(Mixture, self.means.chunk(self.copy_count), self.stds.chunk(self.copy_count)))
 
-    @property
+    @cached_property
     def mean(self) -> Tensor:
         return self.means.mean(0)
 
     def variances(self) -> tuple[Tensor, Tensor]:
+        return self._variances
+
+    @cached_property
+    def _variances(self) -> tuple[Tensor, Tensor]:
         return self.stds.square().mean(0), (self.means - self.mean).square_().mean(0)
 
     def log_prob(self, y: Tensor) -> Tensor:
@@ -111,44 +121,58 @@ class Mixture(NumberPredictive):
     def quantile(self, probability: float, upper: bool = False) -> Tensor:
         """By Newton's method on the probit scale, where a mixture is nearly a line. A step that leaves the bracket
         of the components' own quantiles, as it closes in, gives way to bisection."""
-        if upper:
-            return -Mixture(-self.means, self.stds).quantile(probability)
+        sign = -1 if upper else 1
         goal, spread = NormalDist().inv_cdf(probability), torch.add(*self.variances()).sqrt()
-        own = torch.add(self.means, self.stds, alpha=goal)
-        low, high, means, scale = own.amin(0), own.amax(0), self.means, 1 / (math.sqrt(2) * self.stds)
-        x = found = torch.add(self.mean, spread, alpha=goal).clamp(low, high)
-        open_rows = torch.arange(len(x))
+        # In these units float32 has digits enough, but for the far tails.
+        kind = torch.float32 if abs(goal) < FARTHEST_IN_FLOAT32 else torch.float64
+        means, stds = ((self.means - self.mean) / (sign * spread)).to(kind), (self.stds / spread).to(kind)
+        own, scale = torch.add(means, stds, alpha=goal), stds.reciprocal()
+        low, high = own.amin(0), own.amax(0)
+        x, found, open_rows = torch.full_like(low, goal).clamp(low, high), torch.empty_like(low), torch.arange(len(low))
         for _ in range(MOST_ITERATIONS):
             z = (means - x).mul_(scale)
-            probit = torch.special.ndtri(z.erfc().mean(0) / 2)
-            density = z.square_().neg_().exp_().mul_(scale).mean(0) * math.sqrt(2)
+            density = _bell(z).mul_(scale).mean(0)
+            probit = torch.special.ndtri(z.mul_(math.sqrt(0.5)).erfc_().mean(0) / 2)
             low, high = torch.where(probit < goal, x, low), torch.where(probit < goal, high, x)
-            newton = x + (goal - probit) * (-probit.square() / 2).exp() / density
+            newton = x + (goal - probit) * _bell(probit) / density
+            is_close = (goal - probit).abs() < TOLERANCE
             within = (low <= newton) & (newton <= high)
-            goes_on = ~(within & ((goal - probit).abs() < TOLERANCE)) & (high - low > TOLERANCE**2 * spread)
-            found[open_rows] = x = torch.where(within, newton, (low + high) / 2)
+            goes_on = ~is_close & (high - low > TOLERANCE**2)
+            found[open_rows] = x = torch.where(within, newton, torch.where(is_close, x, (low + high) / 2))
             if not goes_on.any():
                 break
             if goes_on.double().mean() < 0.5:
-                x, low, high, spread, open_rows = (values[goes_on] for values in (x, low, high, spread, open_rows))
+                x, low, high, open_rows = (values[goes_on] for values in (x, low, high, open_rows))
                 means, scale = means[:, goes_on], scale[:, goes_on]
-        return found
+        return self.mean + sign * spread * found
 
     def crps(self, y: Tensor) -> Tensor:
         """E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of Gaussians."""
-        unit = self.stds.mean(0)  # the pairs are many, and in this unit float32 has digits enough
+        unit, count = self.stds.mean(0), len(self.means)
+        # The pairs are many, and in this unit float32 has digits enough.
         means, variances = ((self.means - self.mean) / unit).float(), (self.stds / unit).square().float()
         between = self.stds.sum(0) / math.sqrt(math.pi)
-        for i in range(1, len(means)):
-            between += unit * _mean_absolute(means[:i] - means[i], (variances[:i] + variances[i]).sqrt_()).sum(0)
-        return _mean_absolute(self.means - y[:, 0], self.stds).mean(0) - between / len(means) ** 2
+        pairs = torch.triu_indices(count, count, 1)
+        if count > MOST_FULLY_PAIRED:  # each draw meets as many others, so the sample errs far less than the draws do
+            order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
+            pairs = torch.cat([torch.stack([order, order.roll(lag)]) for lag in range(1, PARTNERS + 1)], dim=1)
+        weight = unit * math.comb(count, 2) / max(pairs.shape[1], 1)
+        for first, second in pairs.split(max(NUMBERS_AT_ONCE // len(unit), 1), dim=1) if count > 1 else ():
+            gaps = means.index_select(0, first).sub_(means.index_select(0, second))
+            spreads = variances.index_select(0, first).add_(variances.index_select(0, second)).sqrt_()
+            between += weight * _mean_absolute(gaps, spreads).sum(0)
+        return _mean_absolute(self.means - y[:, 0], self.stds).mean(0) - between / count**2
 
 
 def _mean_absolute(mean: Tensor, std: Tensor) -> Tensor:
-    """E|X| for X ~ N(mean, std²)."""
-    z = mean / (math.sqrt(2) * std)
-    # exp is slow where it underflows.
-    return z.erf().mul_(mean).addcmul_(std, z.square_().clamp_(max=50).neg_().exp_(), value=math.sqrt(2 / math.pi))
+    """E|X| for X ~ N(mean, std²). GELU is z·Φ(z), and several times as fast as erf."""
+    z = (mean / std).abs_()
+    return F.gelu(z).mul_(2).sub_(z).add_(_bell(z), alpha=math.sqrt(2 / math.pi)).mul_(std)
+
+
+def _bell(z: Tensor) -> Tensor:
+    """exp(−z² / 2). exp2 is four times as fast."""
+    return (z * z).mul_(-0.5 / math.log(2)).exp2_()
 
 
 def _nll(y: Tensor, mean: Tensor, std: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ class Options(ModelOptions):
         width = math.prod(input_shape)
         modules: list[nn.Module] = [nn.Flatten()]
         for _ in range(self.layers):
-            modules += [nn.Linear(width, self.hidden), nn.ReLU(), dropout_layer(self.dropout)]
+            modules += [nn.Linear(width, self.hidden), nn.ReLU(inplace=True), dropout_layer(self.dropout)]
             width = self.hidden
         network = nn.Sequential(*modules, nn.Linear(width, outputs))
         for layer in network:

@@ -3,6 +3,7 @@
 from torch import nn
 
 from bnnrun.models.base import ImageModelOptions, dropout_layer
+from bnnrun.nn.pooling import MaxPool
 
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
@@ -21,7 +22,7 @@ class Options(ImageModelOptions):
                 norm = nn.BatchNorm2d(width) if self.batch_norm else nn.Identity()
                 modules += [convolution, norm, nn.ReLU(inplace=True)]
                 channels = width
-            modules.append(nn.MaxPool2d(2, ceil_mode=True))
+            modules.append(MaxPool())
         modules += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
         for _ in range(2):
             modules += [dropout_layer(self.dropout), nn.Linear(channels, channels), nn.ReLU(inplace=True)]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bnnrun.nn.implicit_layers import Dealer, StoConv1d, StoConv2d, StoConv3d, StoLayer, StoLinear, draw
+from bnnrun.nn.implicit_layers import Dealer, StoConv1d, StoConv2d, StoConv3d, StoLayer, StoLinear, Z, draw
 from bnnrun.nn.noise import normal_noise
 from bnnrun.nn.surgery import has_own_forward, lend_again_in_backward, lending, switch_off_fused_paths
 
@@ -34,7 +34,7 @@ class ImplicitNetwork(nn.Module):
         super().__init__()
         self.network = network
         self.layers = _convert(network, components, prior_std, spread, kinds)
-        self.widths = [layer.z_mean.shape[1] for layer in self.layers]
+        self.widths = [width for layer in self.layers for width in layer.widths]
         self.may_recompute = has_own_forward(network)
 
     def draw_z(self, component: Tensor, noise: Tensor | None = None) -> Tensor:
@@ -42,20 +42,19 @@ class ImplicitNetwork(nn.Module):
         return draw(*_posterior(self.layers), component, noise)
 
     def draw_in_turn(self, component: Tensor) -> list[Tensor]:
-        """Each layer's z, for rows that go to the components in turn."""
+        """The parts of each layer's z, for rows that go to the components in turn."""
         rows, count = len(component), len(self.layers[0].z_mean)
         if rows % count or rows * sum(self.widths) < FEWEST_DRAWN_APART or not component.is_cpu:
             return list(self.draw_z(component).split(self.widths, dim=1))
         # Broadcasting saves gathering a row of the posterior for each example, and scattering its gradient.
         mean, rho = (part.index_select(0, component[:count]) for part in _posterior(self.layers))
         parts = zip(mean.split(self.widths, dim=1), F.softplus(rho).split(self.widths, dim=1), strict=True)
-        return [
-            torch.addcmul(own, std, normal_noise((rows // count, *own.shape), own)).flatten(0, 1) for own, std in parts
-        ]
+        return [_Drawn.apply(own, std, normal_noise((rows // count, *own.shape), own)) for own, std in parts]
 
     def forward(self, x: Tensor, z: Tensor | list[Tensor]) -> Tensor:
-        parts = zip(self.layers, z.split(self.widths, dim=1) if isinstance(z, Tensor) else z, strict=True)
-        with lending(loans := [(vars(layer), "given_z", part) for layer, part in parts]):
+        parts = z.split(self.widths, dim=1) if isinstance(z, Tensor) else z
+        given = zip(self.layers, map(Z, parts[::2], parts[1::2]), strict=True)
+        with lending(loans := [(vars(layer), "given_z", own) for layer, own in given]):
             outputs = self.network(x)
         if self.may_recompute:
             lend_again_in_backward(outputs, loans)
@@ -63,6 +62,21 @@ class ImplicitNetwork(nn.Module):
 
     def kl(self) -> Tensor:
         return _kl(self.layers)
+
+
+class _Drawn(torch.autograd.Function):
+    """mean + std · noise, a row for each of the noise's rounds through the components."""
+
+    @staticmethod
+    def forward(context: Any, mean: Tensor, std: Tensor, noise: Tensor) -> Tensor:
+        context.save_for_backward(noise)
+        return torch.addcmul(mean, std, noise).flatten(0, 1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        (noise,) = context.saved_tensors
+        gradient = gradient.reshape(noise.shape)
+        return gradient.sum(0), (gradient * noise).sum(0), None
 
 
 def to_implicit(network: Network, components: int = 4, prior_std: float = 0.3, spread: float = 0.5) -> Network:

@@ -2,13 +2,21 @@
 
 import random
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 REMEMBERED_CALLS = 256
+FEWEST_DENSE_ROWS = 32
+
+
+class Z(NamedTuple):
+    """One layer's, with a row for each example or one for all. Without a bias, `bias` has no column."""
+
+    input: Tensor
+    bias: Tensor
 
 
 class Dealer:
@@ -43,7 +51,7 @@ class StoLayer(nn.Module):
 
     weight: Tensor
     bias: Tensor | None
-    given_z: Tensor | None = None
+    given_z: Z | None = None
     dealer: Dealer | None = None
 
     def __init__(
@@ -61,21 +69,32 @@ class StoLayer(nn.Module):
         self.calls = 0
         self.dealt: dict[int, tuple[int, int]] = {}
 
-    def z_for(self, x: Tensor) -> Tensor:
+    def z_for(self, x: Tensor) -> Z:
         """One z a row: the one that was drawn for all layers at once, or else a draw of its own."""
         if self.given_z is not None:
-            if len(self.given_z) not in (len(x), 1):
+            if len(self.given_z.input) not in (len(x), 1):
                 raise ValueError("iBNN needs the batch to be the first dimension of every layer's input")
             return self.given_z
         first, step = self._turn(len(x))
-        return draw(self.z_mean, self.z_rho, (first + step * torch.arange(len(x), device=x.device)) % len(self.z_mean))
+        component = (first + step * torch.arange(len(x), device=x.device)) % len(self.z_mean)
+        return Z(*draw(self.z_mean, self.z_rho, component).split(self.widths, dim=1))
 
-    def scaled_weights(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The plain layer that one z makes of this one. Where all rows share z, it saves two passes over them."""
+    @property
+    def widths(self) -> list[int]:
+        """Of the two parts of z."""
+        has_bias = int(self.bias is not None)
+        return [self.z_mean.shape[1] - has_bias, has_bias]
+
+    def folds(self, z: Z, x: Tensor) -> bool:
+        """Where all rows share z, it may be quicker to scale the weights than the rows."""
+        return len(z.input) == 1 and x.numel() > self.weight.numel()
+
+    def scaled_weights(self, z: Z) -> tuple[Tensor, Tensor | None]:
         weight, groups = self.weight, getattr(self, "groups", 1)
-        by_input = z[: groups * weight.shape[1]].view(groups, -1)
-        by_input = by_input.repeat_interleave(len(weight) // groups, dim=0) if groups > 1 else by_input
-        return weight * by_input[..., *[None] * (weight.dim() - 2)], None if self.bias is None else self.bias * z[-1]
+        by_input = z.input.view(groups, -1).repeat_interleave(len(weight) // groups, dim=0) if groups > 1 else z.input
+        return weight * by_input[..., *[None] * (weight.dim() - 2)], None if self.bias is None else self.bias * z.bias[
+            0
+        ]
 
     def _turn(self, rows: int) -> tuple[int, int]:
         """Gradient checkpointing repeats a call with the same random numbers, by which it is known again."""
@@ -98,35 +117,43 @@ class StoLinear(StoLayer, nn.Linear):  # type: ignore[misc]
         if input.dim() == 1:
             return self.forward(input[None])[0]
         z = self.z_for(input)
-        if len(z) == 1 and input.numel() > self.weight.numel():
-            return F.linear(input, *self.scaled_weights(z[0]))
-        z = z.to(input.dtype)
-        if input.dim() > 2:
-            z = z.reshape(len(z), *[1] * (input.dim() - 2), z.shape[1])
-        if self.bias is None:
-            return F.linear(input * z, self.weight)
-        z_input, z_bias = z.split([self.in_features, 1], dim=-1)
-        return F.linear(input * z_input, self.weight).addcmul_(z_bias, self.bias)
+        if self.folds(z, input):
+            return F.linear(input, *self.scaled_weights(z))
+        z_input, z_bias = (part.to(input.dtype)[:, *[None] * (input.dim() - 2)] for part in z)
+        out = F.linear(input * z_input, self.weight)
+        return out if self.bias is None else out.addcmul_(z_bias, self.bias)
 
 
 class _StoConv(StoLayer):
     """Multiplicative noise on each input channel. Rows go to the components in turn."""
 
-    in_channels: int
     _conv_forward: Any
 
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() < self.weight.dim():
             return self.forward(input[None])[0]
-        positions = [None] * (input.dim() - 2)
         z = self.z_for(input)
-        if len(z) == 1 and input.numel() > self.weight.numel():
-            return self._conv_forward(input, *self.scaled_weights(z[0]))
-        z = z.to(input.dtype)[..., *positions]
-        if self.bias is None:
-            return self._conv_forward(input * z, self.weight, None)
-        z_input, z_bias = z.split([self.in_channels, 1], dim=1)
-        return self._conv_forward(input * z_input, self.weight, None).add_(z_bias * self.bias[:, *positions])
+        if self.folds(z, input):
+            return self._conv_forward(input, *self.scaled_weights(z))
+        out = self._conv_forward(_ScaleChannels.apply(input, z.input.to(input.dtype)), self.weight, None)
+        return (
+            out if self.bias is None else out.add_((z.bias * self.bias).to(out.dtype)[..., *[None] * (out.dim() - 2)])
+        )
+
+
+class _ScaleChannels(torch.autograd.Function):
+    """Autograd's own gradient leaves the channels-last layout, and every layer around then pays for copies."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, z: Tensor) -> Tensor:
+        context.save_for_backward(x, z)
+        return x * z[..., *[None] * (x.dim() - 2)]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+        x, z = context.saved_tensors
+        of_x = gradient * z[..., *[None] * (x.dim() - 2)] if context.needs_input_grad[0] else None
+        return of_x, (gradient * x).sum(list(range(2, x.dim())))
 
 
 class StoConv1d(_StoConv, nn.Conv1d):
@@ -134,7 +161,16 @@ class StoConv1d(_StoConv, nn.Conv1d):
 
 
 class StoConv2d(_StoConv, nn.Conv2d):
-    pass
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """On 2 × 2 pixels most of a padded 3 × 3 kernel meets zeros. One dense product does the rest far sooner."""
+        is_plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
+        is_plain &= self.groups == 1 and self.padding_mode == "zeros"
+        if not (is_plain and input.is_cpu and input.shape[2:] == (2, 2) and len(input) >= FEWEST_DENSE_ROWS):
+            return nn.Conv2d._conv_forward(self, input, weight, bias)
+        taps = weight.permute(0, 2, 3, 1).to(input.dtype)
+        dense = torch.cat([taps[:, 1 - row : 3 - row, 1 - column : 3 - column] for row in (0, 1) for column in (0, 1)])
+        out = F.linear(input.permute(0, 2, 3, 1).flatten(1), dense.flatten(1), None if bias is None else bias.repeat(4))
+        return out.view(-1, 2, 2, len(weight)).permute(0, 3, 1, 2).clone()  # what follows works in place
 
 
 class StoConv3d(_StoConv, nn.Conv3d):

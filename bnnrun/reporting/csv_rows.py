@@ -1,6 +1,7 @@
 """Writing columns as CSV, with quotation marks only where they are needed and no cell that starts a formula."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pyarrow as pa
@@ -9,12 +10,25 @@ import pyarrow.compute as pc
 from bnnrun.data.tables.cells import Cells, as_text
 from bnnrun.reporting.text import FORMULA_START, PLAIN_NUMBER
 
+FEWEST_ROWS_A_THREAD = 2000
 
-def csv_rows(columns: Sequence[Cells]) -> pa.Buffer:
+
+def csv_rows(columns: Sequence[Cells]) -> list[pa.Buffer]:
     """pyarrow's own writer quotes every cell of text."""
+    count = len(columns[0])
+    step = max(-(-count // (threads := pa.cpu_count())), FEWEST_ROWS_A_THREAD)
+    with ThreadPoolExecutor(threads) as pool:
+        parts = pool.map(
+            lambda start: _lines([cells[start : start + step] for cells in columns]), range(0, count, step)
+        )
+        return [buffer for part in parts for buffer in part]
+
+
+def _lines(columns: Sequence[Cells]) -> list[pa.Buffer]:
     *cells, last = map(_written, columns)
-    lines = pc.binary_join_element_wise(*cells, pc.binary_join_element_wise(last, "\r\n", ""), ",").combine_chunks()
-    return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer()
+    lines = pc.binary_join_element_wise(*cells, pc.binary_join_element_wise(last, "\r\n", ""), ",")
+    # A new array of text holds its cells end to end.
+    return [chunk.buffers()[2][: pc.sum(pc.binary_length(chunk)).as_py()] for chunk in lines.chunks if len(chunk)]
 
 
 def _written(cells: Cells) -> Cells:

@@ -132,3 +132,15 @@ def test_a_file_that_was_cut_short_while_unpacking_is_unpacked_again(kept, host,
     cut.write_bytes(cut.read_bytes()[:kept])
     shutil.rmtree("host")
     assert np.array_equal(options.load().test.examples(), images)
+
+
+def test_decoded_images_are_cached_until_their_files_change(host, monkeypatch):
+    images, options = serve_mnist(host, monkeypatch), configure("dataset=mnist").dataset
+    options.load()
+    with monkeypatch.context() as without:
+        without.setattr(vision, "_open", None)
+        assert np.array_equal(options.load().test.examples(), images)
+    raw = Path("data/MNIST/raw/t10k-images-idx3-ubyte")
+    raw.write_bytes(raw.read_bytes()[:16] + bytes(images.size))
+    Path("data/decoded-images/mnist-train.npz").write_text("damaged")
+    assert not options.load().test.examples().any() and options.load().train.examples().any()
