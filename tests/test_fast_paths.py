@@ -159,7 +159,9 @@ def test_quantiles_agree_with_a_root_finder_however_far_apart_the_components_are
         for own in zip(means.T.numpy(), stds.T.numpy(), strict=True)
     ]
     mixture = Mixture(means, stds)
-    errors = (mixture.quantile(probability) - torch.tensor(expected)) / torch.add(*mixture.variances()).sqrt()
+    errors = (mixture.quantile(probability) - torch.tensor(expected, dtype=torch.float64)) / torch.add(
+        *mixture.variances()
+    ).sqrt()
     assert errors.abs().max() < 1e-4
 
 

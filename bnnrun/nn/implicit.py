@@ -52,8 +52,8 @@ class ImplicitNetwork(nn.Module):
         return [_Drawn.apply(own, std, normal_noise((rows // count, *own.shape), own)) for own, std in parts]
 
     def forward(self, x: Tensor, z: Tensor | list[Tensor]) -> Tensor:
-        parts = z.split(self.widths, dim=1) if isinstance(z, Tensor) else z
-        given = zip(self.layers, map(Z, parts[::2], parts[1::2]), strict=True)
+        parts = iter(z.split(self.widths, dim=1) if isinstance(z, Tensor) else z)
+        given = [(layer, Z(next(parts), None if layer.bias is None else next(parts))) for layer in self.layers]
         with lending(loans := [(vars(layer), "given_z", own) for layer, own in given]):
             outputs = self.network(x)
         if self.may_recompute:

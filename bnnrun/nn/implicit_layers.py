@@ -13,10 +13,10 @@ FEWEST_DENSE_ROWS = 32
 
 
 class Z(NamedTuple):
-    """One layer's, with a row for each example or one for all. Without a bias, `bias` has no column."""
+    """One layer's, with a row for each example or one for all."""
 
     input: Tensor
-    bias: Tensor
+    bias: Any = None  # a column, where the layer has a bias
 
 
 class Dealer:
@@ -81,9 +81,8 @@ class StoLayer(nn.Module):
 
     @property
     def widths(self) -> list[int]:
-        """Of the two parts of z."""
-        has_bias = int(self.bias is not None)
-        return [self.z_mean.shape[1] - has_bias, has_bias]
+        """Of the parts of z."""
+        return [self.z_mean.shape[1]] if self.bias is None else [self.z_mean.shape[1] - 1, 1]
 
     def folds(self, z: Z, x: Tensor) -> bool:
         """Where all rows share z, it may be quicker to scale the weights than the rows."""
@@ -119,9 +118,9 @@ class StoLinear(StoLayer, nn.Linear):  # type: ignore[misc]
         z = self.z_for(input)
         if self.folds(z, input):
             return F.linear(input, *self.scaled_weights(z))
-        z_input, z_bias = (part.to(input.dtype)[:, *[None] * (input.dim() - 2)] for part in z)
-        out = F.linear(input * z_input, self.weight)
-        return out if self.bias is None else out.addcmul_(z_bias, self.bias)
+        positions = [None] * (input.dim() - 2)
+        out = F.linear(input * z.input.to(input.dtype)[:, *positions], self.weight)
+        return out if self.bias is None else out.addcmul_(z.bias.to(input.dtype)[:, *positions], self.bias)
 
 
 class _StoConv(StoLayer):
