@@ -93,9 +93,13 @@ class FittedModel:
         threads = self.config.trainer.threads
         return computing(self.device, rows * self.footprint.work, None if threads == "auto" else threads)
 
+    @property
+    def predicts_in_bf16(self) -> bool:
+        """Hardware without it would take far longer to differ by rounding alone."""
+        return self.config.trainer.precision == "bf16" and has_native_bf16(self.device)
+
     def in_own_precision(self) -> AbstractContextManager[Any]:
-        """Hardware without bf16 would take far longer to differ by rounding alone."""
-        return in_bf16(self.device, self.config.trainer.precision == "bf16" and has_native_bf16(self.device))
+        return in_bf16(self.device, self.predicts_in_bf16)
 
     def only(self, copy: int) -> "FittedModel":
         """One copy alone, for the rows that it held out."""

@@ -48,8 +48,8 @@ def test_precision_follows_the_hardware_the_network_and_the_target(monkeypatch):
         return prepare(*settings).config.trainer.precision
 
     pretend_bf16(monkeypatch, True)
-    assert chosen(*large_digits()) == "bf16"
-    assert {chosen(*large_digits(), "model=mlp"), chosen(*large_digits(numbers=True)), chosen()} == {"fp32"}
+    assert chosen(*large_digits()) == chosen(*large_digits(), "model=mlp") == "bf16"
+    assert {chosen("dataset=digits"), chosen(*large_digits(numbers=True)), chosen()} == {"fp32"}
     pretend_bf16(monkeypatch, False)
     assert chosen(*large_digits()) == "fp32"
 

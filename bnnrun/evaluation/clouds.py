@@ -19,8 +19,8 @@ def fit_cloud(points: Tensor, used: Tensor, clip: float = math.inf) -> Cloud:
     rank = min(DIRECTIONS, width, max(count // 2, 1))
     with private_randomness(CPU):
         seed_device(CPU, 0)
-        _, singular, basis = torch.svd_lowrank(centred, rank)
-    variances, total = singular.square() / count, centred.square().sum() / count
+        _, singular, basis = torch.svd_lowrank(centred.float() if width > DIRECTIONS else centred, rank)
+    variances, total = singular.double().square() / count, centred.square().sum() / count
     floor = RIDGE * total / width + 1e-12
     rest = (total - variances.sum()).clamp(min=0) / max(width - rank, 1)
     return cloud | {"basis": basis.float(), "variances": variances + floor, "rest": rest + floor}

@@ -50,7 +50,7 @@ class ImplicitBNN(VariationalMethod[Options]):
 
     def draws(self, x: Tensor, indices: range) -> Tensor:
         """All the draws in one pass, so that a small batch still fills the device."""
-        noise = torch.empty(len(indices), sum(self.posterior.widths), dtype=x.dtype)
+        noise = torch.empty(len(indices), sum(self.posterior.widths), dtype=self.beta.dtype)
         for row, index in zip(noise, indices, strict=True):
             seed_device(CPU, stream_seed("draw", index=index))
             row.normal_()

@@ -25,10 +25,12 @@ class LocalLinear(GaussianLayer, nn.Linear):
         if x.dim() != 2:
             return F.linear(x, self.weight, self.bias) + self._sign_flips(x, self.weight_sigma)
         operands = [x, self.weight, self.weight_sigma, self.bias, self.bias_sigma]
-        if torch.is_autocast_enabled(x.device.type):  # which does not reach a written-out gradient
-            dtype = torch.get_autocast_dtype(x.device.type)
-            operands = [None if operand is None else operand.to(dtype) for operand in operands]
-        return _LocalDraw.apply(*operands)
+        if not torch.is_autocast_enabled(x.device.type):
+            return _LocalDraw.apply(*operands)
+        # Autocast does not reach a written-out gradient. On a CPU, converting μ and σ costs more than it saves.
+        dtype = self.weight.dtype if x.is_cpu else torch.get_autocast_dtype(x.device.type)
+        with torch.autocast(x.device.type, enabled=False):
+            return _LocalDraw.apply(*(None if operand is None else operand.to(dtype) for operand in operands))
 
     def _sign_flips(self, x: Tensor, sigma: Tensor) -> Tensor:
         """For weights that an example uses at several positions, where independent outputs would be wrong."""

@@ -141,7 +141,8 @@ def _kl(layers: list[StoLayer]) -> Tensor:
     terms = []
     for prior_std in sorted({layer.prior_std for layer in layers}):
         mean, rho = _posterior([layer for layer in layers if layer.prior_std == prior_std])
-        variance = F.softplus(rho).square().sum(0) / len(mean) ** 2
-        distance = (variance + (mean.mean(0) - 1).square()) / prior_std**2
-        terms.append(0.5 * (distance - variance.log() + (2 * math.log(prior_std) - 1)).sum())
+        std, offset = F.softplus(rho), mean.mean(0) - 1
+        variance = (std * std).mean(0) / len(mean)
+        spread = torch.addcmul(variance, offset, offset).sub(variance.log(), alpha=prior_std**2).sum()
+        terms.append(spread / (2 * prior_std**2) + len(offset) * (math.log(prior_std) - 0.5))
     return sum(terms[1:], terms[0])

@@ -20,5 +20,5 @@ class AlwaysOn(nn.Module):
         if self.training:
             return self.layer(input)
         axes = getattr(self.layer, "batch_axes", {0})
-        ones = torch.ones([1 if axis in axes else size for axis, size in enumerate(input.shape)], dtype=input.dtype)
-        return input * self.layer.train()(ones).to(input.device)
+        ones = torch.ones([1 if axis in axes else size for axis, size in enumerate(input.shape)])
+        return input * self.layer.train()(ones).to(input)

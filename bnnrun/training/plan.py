@@ -42,8 +42,8 @@ def settled(config: Config, data: Data) -> Config:
 
 
 def _precision(config: Config, data: Data) -> str:
-    """Convolutions gain from bf16. In a small or fully connected network, the conversions cost what it saves."""
-    gains = config.model.takes_any_size and math.prod(data.schema.inputs.shape[1:]) >= FEWEST_BF16_PIXELS
+    """On tiny images the conversions cost what bf16 saves, and a user's own code may not expect it."""
+    gains = config.model.code() is None and math.prod(data.schema.inputs.shape[1:]) >= FEWEST_BF16_PIXELS
     suffices = not config.likelihood.build(data.schema.target).needs_float32
     return "bf16" if gains and suffices and has_native_bf16(choose_device(config.device)) else "fp32"
 
