@@ -96,7 +96,11 @@ class FittedModel:
     @property
     def predicts_in_bf16(self) -> bool:
         """Hardware without it would take far longer to differ by rounding alone."""
-        return self.config.trainer.precision == "bf16" and has_native_bf16(self.device)
+        return (
+            self.config.trainer.precision == "bf16"
+            and has_native_bf16(self.device)
+            and not self.likelihood.needs_float32
+        )
 
     def in_own_precision(self) -> AbstractContextManager[Any]:
         return in_bf16(self.device, self.predicts_in_bf16)

@@ -74,6 +74,13 @@ def test_bf16_predicts_as_float32_does():
     half = score(model, data.test)["log_probs"].exp()
     full = score(replace(model, config=model.config.with_trainer(precision="fp32")), data.test)["log_probs"].exp()
     assert 0 < (half - full).abs().max() < 0.05 and (half - full).abs().mean() < 0.002
+    for size in (1, 1000):
+        torch.testing.assert_close(
+            score(model, data.test.select(slice(9)), Passes(batch_size=size))["log_probs"].exp(),
+            half[:9],
+            atol=1e-3,
+            rtol=0,
+        )
 
 
 def test_threads_follow_the_work_and_every_setting_is_put_back():
@@ -163,6 +170,11 @@ def test_quantiles_agree_with_a_root_finder_however_far_apart_the_components_are
         *mixture.variances()
     ).sqrt()
     assert errors.abs().max() < 1e-4
+
+
+def test_a_quantile_between_two_far_modes_holds_its_share():
+    mixture = Mixture(torch.randn(4, 20_000).double(), 0.01 + 0.09 * torch.rand(4, 20_000).double())
+    assert (mixture.cdf(mixture.quantile(0.25)[:, None]) - 0.25).abs().max() < 1e-3
 
 
 def test_the_crps_of_many_draws_is_that_of_all_their_pairs(monkeypatch):

@@ -110,8 +110,8 @@ def _correction(model: FittedModel, batch: Split) -> Correction:
 
 def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:
     together, copies = max(passes.rows(model) // len(x), 1), []
-    if model.predicts_in_bf16 and model.config.model.code() is None:
-        x = x.bfloat16()  # once, and not for every draw
+    if model.predicts_in_bf16:  # draws that share a pass round in another way, and the batch's size would show
+        together, x = 1, x.bfloat16() if model.config.model.code() is None else x
     for copy, indices in zip(model.copies, model.draw_indices(passes.n), strict=True):
         with model.in_own_precision():
             parts = [copy.draws(x, indices[i : i + together]) for i in range(0, len(indices), together)]

@@ -136,7 +136,8 @@ class Mixture(NumberPredictive):
             low, high = torch.where(probit < goal, x, low), torch.where(probit < goal, high, x)
             newton = x + (goal - probit) * _bell(probit) / density
             is_close = (goal - probit).abs() < TOLERANCE
-            within = (low <= newton) & (newton <= high)
+            # Between two far modes the density is nearly 0, and a last step could land anywhere.
+            within = (low <= newton) & (newton <= high) & ~(is_close & ((newton - x).abs() > 10 * TOLERANCE))
             goes_on = ~is_close & (high - low > TOLERANCE**2)
             found[open_rows] = x = torch.where(within, newton, torch.where(is_close, x, (low + high) / 2))
             if not goes_on.any():

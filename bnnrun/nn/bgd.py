@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -36,6 +36,9 @@ class BGD(Unguarded):
         self.guard = guard
         self.batch_size = batch_size
         self.state[means[0]]["guarded_steps"] = means[0].new_zeros(())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"guard": self.guard, "batch_size": self.batch_size}
 
     @property
     def guarded_steps(self) -> Tensor:

@@ -85,8 +85,11 @@ class StoLayer(nn.Module):
         return [self.z_mean.shape[1]] if self.bias is None else [self.z_mean.shape[1] - 1, 1]
 
     def folds(self, z: Z, x: Tensor) -> bool:
-        """Where all rows share z, it may be quicker to scale the weights than the rows."""
-        return len(z.input) == 1 and x.numel() > self.weight.numel()
+        """Where all rows share z, it may be quicker to scale the weights than the rows.
+
+        In bf16 the two round differently, so there the number of rows must not decide.
+        """
+        return len(z.input) == 1 and (x.numel() > self.weight.numel() or torch.is_autocast_enabled(x.device.type))
 
     def scaled_weights(self, z: Z) -> tuple[Tensor, Tensor | None]:
         weight, groups = self.weight, getattr(self, "groups", 1)
@@ -164,7 +167,8 @@ class StoConv2d(_StoConv, nn.Conv2d):
         """On 2 × 2 pixels most of a padded 3 × 3 kernel meets zeros. One dense product does the rest far sooner."""
         is_plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
         is_plain &= self.groups == 1 and self.padding_mode == "zeros"
-        if not (is_plain and input.is_cpu and input.shape[2:] == (2, 2) and len(input) >= FEWEST_DENSE_ROWS):
+        gains = input.is_cpu and (len(input) >= FEWEST_DENSE_ROWS or torch.is_autocast_enabled("cpu"))
+        if not (is_plain and gains and input.shape[2:] == (2, 2)):
             return nn.Conv2d._conv_forward(self, input, weight, bias)
         taps = weight.permute(0, 2, 3, 1).to(input.dtype)
         dense = torch.cat([taps[:, 1 - row : 3 - row, 1 - column : 3 - column] for row in (0, 1) for column in (0, 1)])
