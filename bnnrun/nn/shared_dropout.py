@@ -21,4 +21,4 @@ class AlwaysOn(nn.Module):
             return self.layer(input)
         axes = getattr(self.layer, "batch_axes", {0})
         ones = torch.ones([1 if axis in axes else size for axis, size in enumerate(input.shape)])
-        return input * self.layer.train()(ones).to(input)
+        return input * self.layer.train()(ones).to(input.device, input.dtype)
