@@ -119,7 +119,7 @@ def _discard_if_nothing_ran(records: Path) -> None:
 
 def _print_summary(jobs: list[dict[str, Any]], base: Path) -> None:
     shared = set.intersection(*(set(job["settings"]) for job in jobs))
-    rows = [
+    rows: list[list[Any]] = [
         [
             job["job"],
             " ".join(setting for setting in job["settings"] if setting not in shared),
@@ -133,11 +133,7 @@ def _print_summary(jobs: list[dict[str, Any]], base: Path) -> None:
     for job in jobs:
         if "error" in job:
             print(f"Job {job['job']} failed: {job['error']}")
-    if scored := [
-        (job["val_nll"], row)
-        for job, row in zip(jobs, rows, strict=True)
-        if job.get("optimizes") and row[4] is not None
-    ]:
-        number, settings, _, folder, nll = min(scored, key=lambda pair: pair[0])[1]
+    if scored := [row for job, row in zip(jobs, rows, strict=True) if job.get("optimizes") and row[-1] is not None]:
+        number, settings, _, folder, nll = min(scored, key=lambda row: row[-1])
         print(f"Best, with a validation NLL of {nll:.4f}: job {number}, {settings}, in {folder}")
     print("Next: bnnrun report" + ("" if base == DEFAULT_OUT else f" {shlex.quote(str(base))}"))

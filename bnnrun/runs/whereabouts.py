@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from bnnrun.config import Config
+from bnnrun.data.sources.base import PATH_KEYS
 from bnnrun.files import file_digest
 from bnnrun.runs.folder import RunFolder
-
-KEYS = ("path", "val_path", "test_path")
 
 
 def describe_files(config: Config) -> dict[str, dict[str, Any]]:
@@ -34,7 +33,7 @@ def located(folder: RunFolder, config: Config) -> Config:
 def is_data_of(folder: RunFolder, path: Path) -> bool:
     """Whether that file is the run's training, validation or test data, under whatever name."""
     stored = folder.stored_config()
-    places = (place for key in KEYS if stored["dataset"].get(key) for place in _places(folder, stored, key))
+    places = (place for key in PATH_KEYS if stored["dataset"].get(key) for place in _places(folder, stored, key))
     return any(place.exists() and place.samefile(path) for place in places) or any(
         _matches(path, known) for known in stored["files"].values()
     )

@@ -22,6 +22,7 @@ from bnnrun.errors import UsageError
 from bnnrun.likelihoods.targets import fit_target
 from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 
+PATH_KEYS = ("path", "val_path", "test_path")
 MOST_CROSS_FITTED_ROWS = 30_000
 MOST_CROSS_FITTED_IMAGES = 5_000
 
@@ -94,7 +95,7 @@ class DatasetOptions(Section):
     @property
     def paths(self) -> dict[str, Path]:
         """The user's own files and folders, under their keys."""
-        return {key: Path(path) for key in ("path", "val_path", "test_path") if (path := getattr(self, key, None))}
+        return {key: Path(path) for key in PATH_KEYS if (path := getattr(self, key, None))}
 
     def probes(self, schema: Schema) -> dict[str, Split]:
         """Out-of-distribution inputs that this dataset brings with it, by name."""

@@ -246,12 +246,11 @@ def _described(
             yield f"  {file.table.header[index].strip() or f'column {index + 1}'}: left out ({own})"
 
 
-def _digests(path: Path) -> Iterator[bytes]:
+def _digests(path: Path) -> list[bytes]:
     """In a folder of Parquet files, the subfolders' names hold columns too."""
     if not path.is_dir():
-        yield file_digest(path)
-    for file in parquet_files(path) if path.is_dir() else ():
-        yield os.fsencode(file.parent.relative_to(path)) + file_digest(file)
+        return [file_digest(path)]
+    return [os.fsencode(file.parent.relative_to(path)) + file_digest(file) for file in parquet_files(path)]
 
 
 def _overlap_warnings(parts: dict[str, Split], files: dict[str, File], groups: list[str]) -> Iterator[str]:
