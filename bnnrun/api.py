@@ -2,19 +2,21 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
-from bnnrun.data.new_inputs import Reader
+from bnnrun.data.new_inputs import Block, Reader
+from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
-from bnnrun.evaluation.columns import checked_levels, predict_blocks
+from bnnrun.evaluation.columns import checked_levels, checked_quantiles, predict_blocks, promised
 from bnnrun.evaluation.conformal import level_warnings
-from bnnrun.evaluation.prediction import Passes
+from bnnrun.evaluation.prediction import Passes, samples
 from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import USUAL_LEVEL
 from bnnrun.likelihoods.targets import typed_classes
@@ -36,6 +38,7 @@ class Model:
         n: int | None = None,
         level: float | Sequence[float] = USUAL_LEVEL,
         *,
+        quantiles: float | Sequence[float] = (),
         sheet: str | None = None,
         encoding: str | None = None,
         decimal: str | None = None,
@@ -49,23 +52,39 @@ class Model:
         if n is not None and n < 1:
             raise UsageError(f"n={n}: take one draw or more.")
         shares = checked_levels(np.ravel(level).tolist())
-        if new := [share for share in shares if share not in self._warned_of]:
+        probabilities = checked_quantiles(self.fitted, np.ravel(quantiles).tolist())
+        if new := [share for share in promised(shares, probabilities) if share not in self._warned_of]:
             self._warned_of.update(new)
             for warning in level_warnings(self.fitted, new):
                 log.warning("%s", warning)
-        if isinstance(x, str | os.PathLike):
-            x = Path(x).expanduser()
-        elif not isinstance(x, pd.DataFrame):
-            x = x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
-        reader = Reader(self.fitted.schema.inputs, self.fitted.config.dataset, "", sheet, encoding, decimal, date_order)
-        blocks = list(predict_blocks(self.fitted, reader.blocks(x), Passes(n), shares))
+        inputs = self._blocks(x, sheet=sheet, encoding=encoding, decimal=decimal, date_order=date_order)
+        blocks = list(predict_blocks(self.fitted, inputs, Passes(n), shares, probabilities))
         frame = pd.concat([predictions for _, predictions in blocks], ignore_index=True)
         frame = self.fitted.likelihood.in_python(frame)
         if isinstance(x, pd.DataFrame):
             frame.index = x.index
-        elif isinstance(x, Path) and blocks[0][0].header == ["file"]:
+        elif isinstance(x, str | os.PathLike) and blocks[0][0].header == ["file"]:
             frame.index = pd.Index([name for own, _ in blocks for name in own.columns[0].to_pylist()], name="file")
         return frame
+
+    def sample(self, x: Any, n: int = 100, seed: int = 0, **reading: str | None) -> np.ndarray:
+        """`n` targets that may come for each input: inputs × n, and × targets if there are several.
+
+        Each input's are drawn independently of the others'. `x` and `reading` are as in `predict`.
+        """
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise UsageError(f"n={n}: take one sample or more.")
+        generator = torch.Generator().manual_seed(seed)
+        splits = (Split.whole(block.raw) for block in self._blocks(x, **reading))
+        drawn = torch.cat([samples(self.fitted, split, Passes(), int(n), generator) for split in splits], dim=1)
+        return self.fitted.likelihood.samples_in_python(drawn.transpose(0, 1).contiguous())
+
+    def _blocks(self, x: Any, **reading: str | None) -> Iterator[Block]:
+        if isinstance(x, str | os.PathLike):
+            x = Path(x).expanduser()
+        elif not isinstance(x, pd.DataFrame):
+            x = x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
+        return Reader(self.fitted.schema.inputs, self.fitted.config.dataset, "", **reading).blocks(x)
 
 
 def load(run: str | os.PathLike[str], device: str = "auto", trust_code: bool = False) -> Model:

@@ -36,6 +36,10 @@ def count(text: str) -> int:
     return int(text)
 
 
+def shares(text: str) -> list[float]:
+    return [float(own) for own in text.split(",")]
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="bnnrun",
@@ -78,6 +82,9 @@ def build_parser() -> Parser:
     predict.add_argument("-o", "--output", metavar="OUT.csv", help="where to write (default: standard output)")
     predict.add_argument(
         "--level", type=float, nargs="+", action="extend", metavar="SHARE", help="of intervals or sets (default: 0.95)"
+    )
+    predict.add_argument(
+        "--quantiles", type=shares, nargs="+", action="extend", default=[], metavar="SHARE", help="such as 0.1,0.5,0.9"
     )
     predict.add_argument("--sheet", help="of a workbook (default: the visible one that has the run's columns)")
     predict.add_argument("--encoding", help="of a text table (default: as in training)")

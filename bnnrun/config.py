@@ -1,14 +1,16 @@
 """The typed config of a run. Default values live in conf/."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny
 
-from bnnrun.data.schema import Schema
+from bnnrun.data.schema import Schema, Target
 from bnnrun.data.sources.base import DatasetOptions
 from bnnrun.data.splits import Data
 from bnnrun.errors import UsageError
-from bnnrun.likelihoods.base import LikelihoodOptions
+from bnnrun.likelihoods.base import Likelihood, LikelihoodOptions
+from bnnrun.likelihoods.several import several_likelihood
 from bnnrun.methods.base import MethodOptions
 from bnnrun.models.base import ModelOptions
 from bnnrun.options import Count, FilePath, Positive, Section, Seed, parse, parse_plugin
@@ -17,11 +19,14 @@ from bnnrun.options import Count, FilePath, Positive, Section, Seed, parse, pars
 class TrainerOptions(Section):
     epochs: Count | None
     batch_size: Count | None
+    budget: Count | None
     max_steps: Count | None
     accumulate: Count
     draws: Count
     folds: Annotated[int, Field(ge=1, le=100)] | Literal["auto"]
     keep_best: bool
+    checks: Count | None
+    average: Annotated[float, Field(gt=0, le=1)] | None
     patience: Count | Literal["auto"] | None
     precision: Literal["auto", "fp32", "bf16", "bf16-training"]
     threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"]
@@ -47,7 +52,16 @@ class Config(Section):
 
     def load_data(self, schema: Schema | None = None) -> Data:
         folds = self.trainer.folds
-        return self.dataset.load(None if folds == "auto" else folds, schema)
+        data = self.dataset.load(None if folds == "auto" else folds, schema)
+        return data if schema else replace(data, schema=self.model.completed(data.schema, data.train))
+
+    def settled_likelihood(self, target: Target) -> LikelihoodOptions:
+        """Several targets may each suit another, so there the choice stays with the schema."""
+        return self.likelihood if target.several else self.likelihood.settled(target, self.method.usual_noise)
+
+    def new_likelihood(self, target: Target) -> Likelihood:
+        options = self.settled_likelihood(target)
+        return several_likelihood(options, target) if target.several else options.build(target)
 
     def with_trainer(self, **changes: Any) -> "Config":
         trainer = parse(TrainerOptions, self.trainer.model_dump() | changes, "trainer")

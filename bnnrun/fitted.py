@@ -28,7 +28,7 @@ DRAWS_APART = 100_003
 class HeldOutScores:
     """One entry for each held-out row, from the copy that did not learn it. Any level's limits follow from them."""
 
-    surprise: Tensor
+    surprise: Tensor  # with several targets, a column for each
     stratum: Tensor
     unit: Tensor
     ahead: Tensor  # whether the row is later than all that its copy learned from
@@ -38,14 +38,14 @@ class HeldOutScores:
 class Drift:
     """A row's variance grows by `rate` times its horizon; see evaluation/drift.py."""
 
-    rate: float
+    rate: float | list[float]  # with several targets, a list
     longest: float  # horizon of a held-out row
     knots: list[Tensor]  # for each copy, times that it learned from
 
 
 @dataclass(frozen=True)
 class Calibration:
-    factor: float
+    factor: float | list[float]
     evidence: int | None  # independent held-out rows; a run of format 1 kept neither this nor their scores
     slack: float
     scores: HeldOutScores | None
@@ -179,7 +179,7 @@ def new_copy(
     state: dict[str, Tensor] | None = None,
 ) -> Method[Any]:
     """The method for one fold: at its start, or in a stored `state`."""
-    likelihood = config.likelihood.settled(schema.target, config.method.usual_noise).build(schema.target)
+    likelihood = config.new_likelihood(schema.target)
     problem = Problem(lambda: config.model.build_for(schema.inputs, likelihood.outputs), likelihood, train_size)
     with private_randomness(CPU):
         seed_device(CPU, stream_seed(fold_seed(config, fold), "init"))

@@ -4,7 +4,7 @@ defaults:
   - likelihood: auto
   - method: bgd  # ibnn for your own data
   - dataset: x3-regression  # cifar10 for an image model
-  - model: mlp
+  - model: mlp  # tabular for a table or feature rows
   - optional pairing: ${method}_${model}
   - optional recipe: ${method}_${model}_${dataset}
   - override hydra/job_logging: none
@@ -28,17 +28,22 @@ model:
   dropout: 0.0
 
 likelihood:
-  noise: null  # of a number: output, residual or a value; null follows the method
+  noise: null  # of a Gaussian: output, residual or a value; null follows the method
+  mean_weight: 1.0  # of a number's squared error beside its NLL, where the noise varies between rows
+  damping: 0.0  # there, a mean's gradient is multiplied by its noise to this power
   calibrate: true
 
 trainer:
   epochs: null  # null follows the size of the data
   batch_size: null
+  budget: null  # about the steps that 10,000 rows get, where epochs is null
   max_steps: null
   accumulate: 1
   draws: 64
   folds: 1  # cross-fitted copies; auto for your own data
   keep_best: false
+  checks: null  # on held-out rows in a fold, about; null is every epoch
+  average: null  # the share of the run over which the weights are averaged
   patience: auto  # epochs without improvement before training winds down; null runs them all
   precision: auto  # bf16 for a built-in image network on hardware that has it; or fp32, bf16, bf16-training
   threads: auto  # one for a small network

@@ -17,7 +17,7 @@ LAYERS = [
     {"config"},
     {"methods", "models", "likelihoods", "data"},
     {"nn"},
-    {"arithmetic", "console", "devices", "errors", "files", "options", "ranks", "__init__", "__version__"},
+    {"arithmetic", "console", "devices", "errors", "files", "lists", "options", "ranks", "__init__", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 SOURCES = {

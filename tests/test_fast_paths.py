@@ -22,8 +22,8 @@ from bnnrun import fitted as fitted_module
 from bnnrun.devices import CPU
 from bnnrun.evaluation.detection import flagged_shares
 from bnnrun.evaluation.prediction import KnownDraws, Passes, score
-from bnnrun.likelihoods import gaussian
-from bnnrun.likelihoods.gaussian import Mixture
+from bnnrun.likelihoods import mixture as mixtures
+from bnnrun.likelihoods.mixture import Mixture
 from bnnrun.nn import implicit
 from bnnrun.nn.noise import normal_noise
 from bnnrun.nn.optimizers import SGD, AdamW
@@ -180,7 +180,7 @@ def test_a_quantile_between_two_far_modes_holds_its_share():
 def test_the_crps_of_many_draws_is_that_of_all_their_pairs(monkeypatch):
     mixture = Mixture(torch.randn(256, 200).double(), torch.rand(256, 200).double() + 0.5)
     sampled = mixture.crps(y := torch.randn(200, 1).double())
-    monkeypatch.setattr(gaussian, "MOST_FULLY_PAIRED", 256)
+    monkeypatch.setattr(mixtures, "MOST_FULLY_PAIRED", 256)
     assert sampled.mean().item() == pytest.approx(mixture.crps(y).mean().item(), rel=0.002)
 
 

@@ -12,7 +12,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import METHODS, assert_same_run, bnnrun, interrupt_at, prepare, result_of, train, weights_of
+from helpers import (
+    METHODS,
+    assert_same_run,
+    bnnrun,
+    interrupt_at,
+    prepare,
+    result_of,
+    table_settings,
+    train,
+    weights_of,
+)
 
 from bnnrun import load
 from bnnrun.devices import choose_device
@@ -56,6 +66,17 @@ def a_cpu_run_of_numbers_opens_on_the_gpu(method, state):
     assert state.used == {0} and not weights_of(run)[0]["likelihood.noise_std"].is_cuda
 
 
+def a_table_with_every_likelihood(method, state):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=300), "town": [f"t{row % 70}" for row in range(300)]})
+    frame = frame.assign(n=random.poisson(3, 300), cost=frame["x"].clip(lower=0), change=frame["x"] ** 3)
+    settings = [*table_settings(frame, "n,cost,change"), f"method={method}", "model.hidden=8", "trainer.folds=1"]
+    stopped = interrupt_at(2, *settings, "trainer.max_steps=3", device="cuda")
+    assert bnnrun("resume", stopped, "--device", "cuda") == 0
+    on_gpu, on_cpu = (load(stopped, device).predict(frame[:9]).filter(like="prediction") for device in ("cuda", "cpu"))
+    pd.testing.assert_frame_equal(on_gpu, on_cpu, rtol=1e-3)
+
+
 def running_out_of_memory_is_a_message(method, state):
     choose_device("cuda")
     assert state.used == set(), "choosing a device must not open a context, as every rank would on GPU 0"
@@ -66,6 +87,7 @@ def running_out_of_memory_is_a_message(method, state):
 
 CHECKS = [(check, method) for check in (every_command, a_step_never_waits) for method in METHODS]
 CHECKS += [(a_cpu_run_of_numbers_opens_on_the_gpu, "bgd"), (running_out_of_memory_is_a_message, "sgd")]
+CHECKS += [(a_table_with_every_likelihood, method) for method in ("ibnn", "bgd")]
 entered = ExitStack()
 
 

@@ -90,7 +90,7 @@ def run_job(
                 if ranks.leads:
                     _record_failure(config, data, folder, device, error)
                 raise
-        headline = config.likelihood.build(data.schema.target).headline
+        headline = config.new_likelihood(data.schema.target).headline
         return Outcome(folder, folder.result(), headline, complete) if ranks.leads else None
 
 
@@ -124,6 +124,7 @@ def _introduction(config: Config, data: Data, device: torch.device) -> list[str]
     return [
         f"{config.method.name} with {config.model.name} on {config.dataset.name}{recipe}, on {where}",
         *data.notes,
+        *method.likelihood.description(),
         f"{len(data.train):,} training{held} and {len(data.test or ()):,} test examples; "
         f"{sum(weight.numel() for weight in method.parameters()):,} parameters; batches of {config.trainer.batch_size}",
         *trial_notes(config, data, method),

@@ -1,5 +1,6 @@
 """From the words after `bnnrun train` to the arguments that Hydra needs."""
 
+import os
 import re
 from dataclasses import dataclass
 from importlib.resources import files
@@ -9,6 +10,7 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from bnnrun.errors import UsageError, suggest
+from bnnrun.lists import listed, unquoted
 
 GROUPS = ("method", "model", "dataset")
 # Users' own text, which Hydra's grammar would refuse (~, =, brackets, accents) or change (2024_01 into 202401).
@@ -64,25 +66,33 @@ def read_arguments(words: list[str]) -> Arguments:
     for match in settings:
         key, value = match["key"], match["value"]
         if key in TEXT_KEYS and value != "null":
-            several = arguments.is_sweep and not Path(value).exists() and value[:1] not in ("'", '"')
+            is_whole = value[:1] in ("'", '"') or (key == "dataset.target" and value[:1] + value[-1:] == "[]")
+            several = arguments.is_sweep and not Path(value).exists() and not is_whole
             value = ",".join(map(quoted, value.split(",") if several else [value]))
         elif key in LIST_KEYS:
-            value = f"[{','.join(map(quoted, _items(value)))}]"
+            value = f"[{','.join(map(quoted, listed(value)))}]"
         arguments.overrides.append(f"{match['sign']}{key}={value}")
     arguments.overrides.extend(_implied_by_recipe(given))
+    if not any(word.startswith("model=") for word in arguments.overrides) and _has_rows(given):
+        arguments.overrides.insert(0, "model=tabular")
     return arguments
 
 
 def quoted(text: str) -> str:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+    if unquoted(text) != text:
         return text
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def _items(text: str) -> list[str]:
-    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    items = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", inner)
-    return [item.strip() for item in items if item.strip()]
+def _has_rows(given: dict[str, str]) -> bool:
+    """Hydra chooses the model before any data is read, and an .npz file may hold rows or images."""
+    if given.get("dataset") != "arrays":
+        return given.get("dataset") == "table"
+    from bnnrun.data.arrays import Arrays
+
+    text = given.get("dataset.path", "")
+    named = (Path(unquoted(own)).expanduser() for own in (text, *listed(text)))
+    return {Arrays(path).dimensions("x_train") <= 2 for path in named if os.path.isfile(path)} == {True}  # noqa: PTH113
 
 
 def _check_choices(given: dict[str, str], folder: Path | None) -> None:

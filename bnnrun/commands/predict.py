@@ -15,7 +15,7 @@ from bnnrun.data.new_inputs import Reader
 from bnnrun.data.tables.cells import from_arrow
 from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError
-from bnnrun.evaluation.columns import checked_levels, predict_blocks
+from bnnrun.evaluation.columns import checked_levels, checked_quantiles, predict_blocks, promised
 from bnnrun.evaluation.conformal import level_warnings
 from bnnrun.evaluation.prediction import Passes
 from bnnrun.files import replacing
@@ -32,12 +32,13 @@ def run(options: Namespace) -> None:
     shares = checked_levels(options.level or [USUAL_LEVEL])
     trained = open_run(find_run(options.run), options.device, options.trust_code)
     model = trained.model
+    quantiles = checked_quantiles(model, [own for given in options.quantiles for own in given])
     source, output = Path(options.input).expanduser(), options.output and Path(options.output).expanduser()
     if output:
         _require_safe_output(output, source, trained.folder)
     if model.familiarity is None:
         log.warning("`unfamiliar` is left empty: its threshold is set when training finishes.")
-    for warning in level_warnings(model, shares):
+    for warning in level_warnings(model, promised(shares, quantiles)):
         log.warning("%s", warning)
     reading = {key: getattr(options, key) for key in ("sheet", "encoding", "decimal", "date_order")}
     reader = Reader(model.schema.inputs, model.config.dataset, **reading)
@@ -47,7 +48,7 @@ def run(options: Namespace) -> None:
         evaluation_bar(None) as bar,
     ):
         passes = Passes(options.n, options.batch_size, on_progress=bar.update)
-        for own, predictions in predict_blocks(model, reader.blocks(source), passes, shares):
+        for own, predictions in predict_blocks(model, reader.blocks(source), passes, shares, quantiles):
             _write(file, own, predictions, with_header=rows == 0)
             rows, flagged = rows + len(own), flagged + int(predictions["unfamiliar"].sum())
         file.flush()

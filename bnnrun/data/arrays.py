@@ -37,6 +37,16 @@ class Arrays(Mapping[str, np.ndarray]):
     def __len__(self) -> int:
         return len(self.names)
 
+    def dimensions(self, name: str) -> int:
+        """From its header alone; 0 if it is not there."""
+        if name not in self.names or isinstance(self.stored, dict):
+            return 0
+        with self._reading(), self.stored.zip.open(f"{self.names[name]}.npy") as file:
+            is_first = np.lib.format.read_magic(file) == (1, 0)
+            return len(
+                (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(file)[0]
+            )
+
     def new_inputs(self) -> np.ndarray:
         """What is there to predict on: the only array, or x, or x_test."""
         return self[next(iter(self)) if len(self) == 1 else "x" if "x" in self else "x_test"]

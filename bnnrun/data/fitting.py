@@ -4,12 +4,13 @@ import numpy as np
 import torch
 
 from bnnrun.data.limits import LARGEST_VALUE
-from bnnrun.data.schema import ImageInputs, RowInputs
+from bnnrun.data.schema import ImageInputs, RowInputs, Spread
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
 
 PIXELS_FOR_STATISTICS = 3_000_000
 BULK_REACH = 6  # times the distance from the median that three quarters of the other values keep to
+LEAST_REACH = 0.01  # standard deviations
 MOST_CROWDING = 4  # far values may stretch the scale by this factor before it is taken from the bulk
 
 
@@ -45,6 +46,19 @@ def fit_rows(train: Split, categories: list[int] | None = None) -> RowInputs:
         if count == 0 and len(present) < len(values):
             flag_missing.append(feature)
     return RowInputs(mean=means, std=stds, categories=categories, flag_missing=flag_missing, knees=knees)
+
+
+def fit_spread(values: np.ndarray, bins: int) -> Spread:
+    """Of one standardised number. A value that many rows share, such as 0, must not use up the others' bins."""
+    values = values[~np.isnan(values)].astype(np.float64) if not np.isnan(values).all() else np.zeros(1)
+    low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
+    reach = max(high - low, LEAST_REACH * values.std()) if high > low else values.std() or 1.0
+    squashed = np.arcsinh((values - centre) / reach)
+    mean, std = squashed.mean(), squashed.std() or 1.0
+    distinct, counts = np.unique(((squashed - mean) / std).astype(np.float32), return_counts=True)
+    reached = np.sqrt(counts.clip(max=max(len(values) / bins, 1))).cumsum()
+    edges = np.unique(distinct[np.searchsorted(reached, np.linspace(reached[0], reached[-1], bins + 1))])
+    return Spread(centre=float(centre), reach=float(reach), mean=float(mean), std=float(std), edges=edges.tolist())
 
 
 def _scale(values: np.ndarray) -> tuple[float, float, float | None]:

@@ -44,11 +44,23 @@ class Column(Section):
         return [len(self.categories)] + [0, 0] * len(self.cycles)
 
 
+class Spread(Section):
+    """How a standardised number's training values lie. It is squashed to asinh((x − centre) / reach), which has
+    `mean` and `std`; `edges` part that, standardised again, into bins."""
+
+    centre: float
+    reach: float
+    mean: float
+    std: float
+    edges: list[float]
+
+
 class RowInputs(Section):
     """A feature is a number, or the code of one of `categories` values (0 categories for a number).
 
     `flag_missing` lists the numbers that had gaps in training: each gets an extra input that marks them.
     Past its knee, in standard deviations, a number grows with its logarithm.
+    A category is one-hot, unless it is `embedded`: then the network gets its code, which is −1 for an unseen one.
     """
 
     kind: Literal["rows"] = "rows"
@@ -57,13 +69,15 @@ class RowInputs(Section):
     categories: list[int]
     flag_missing: list[int]
     knees: dict[int, float] = {}
+    spreads: list[Spread] = []  # of each number, for a model that asks
+    embedded: list[int] = []
     are_codes: bool = False  # whole numbers that reach the network untouched, such as token ids
     columns: list[Column] = []  # none where the rows came as arrays
     notation: dict[str, str] = {}  # the training file's decimal mark and date order
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (sum(max(count, 1) for count in self.categories) + len(self.flag_missing),)
+        return (len(self.input_features),)
 
     def standardize(self, rows: np.ndarray) -> Tensor:
         """Done before rounding to float32, which would lose the digits that vary in a large number."""
@@ -91,10 +105,14 @@ class RowInputs(Section):
 
     @property
     def input_features(self) -> list[int]:
-        """The feature behind each input of the network: the numbers, their gap markers, then the one-hot codes."""
+        """The feature behind each input of the network: the numbers, gap markers, one-hot codes, then codes."""
         numbers = [index for index, count in enumerate(self.categories) if count == 0]
-        codes = [index for index, count in enumerate(self.categories) for _ in range(count)]
-        return [*numbers, *self.flag_missing, *codes]
+        codes = [index for index, count in self.one_hot.items() for _ in range(count)]
+        return [*numbers, *self.flag_missing, *codes, *self.embedded]
+
+    @property
+    def one_hot(self) -> dict[int, int]:
+        return {index: count for index, count in enumerate(self.categories) if count and index not in self.embedded}
 
     def unseen(self, raw: Tensor) -> Tensor:
         """The cells with a category, or a gap in a column, that no training row had."""
@@ -106,6 +124,16 @@ class RowInputs(Section):
 LabelType = Literal["text", "whole", "number", "boolean"]
 
 
+class Warp(Section):
+    """A value is `offset` + `knee` · bend(u), and the network predicts u, standardised by `mean` and `std`."""
+
+    offset: float
+    knee: float
+    mean: float
+    std: float
+    least_noise: float
+
+
 class Target(Section):
     classes: list[str] | None
     name: str = "y"
@@ -114,6 +142,13 @@ class Target(Section):
     lowest: float | None = None  # that is possible
     unit: Literal["seconds"] | None = None
     label_type: LabelType = "text"
+    suited: str = "gaussian"  # the likelihood that a number's training values ask for
+    warps: dict[str, Warp] = {}  # of each likelihood that they allow
+    several: list["Target"] = []  # numbers that are predicted together
+
+    @property
+    def parts(self) -> list["Target"]:
+        return self.several or [self]
 
 
 Inputs = ImageInputs | RowInputs
@@ -148,6 +183,7 @@ class _Expand(nn.Module):
     flagged: Tensor
     source: Tensor
     code: Tensor
+    embedded: Tensor
 
     def __init__(self, inputs: RowInputs) -> None:
         super().__init__()
@@ -156,8 +192,9 @@ class _Expand(nn.Module):
         indices = {
             "numbers": [i for i, count in enumerate(counts) if count == 0],
             "flagged": inputs.flag_missing,
-            "source": [i for i, count in enumerate(counts) for _ in range(count)],
-            "code": [code for count in counts for code in range(count)],
+            "source": [i for i, count in inputs.one_hot.items() for _ in range(count)],
+            "code": [code for count in inputs.one_hot.values() for code in range(count)],
+            "embedded": inputs.embedded,
         }
         for name, values in indices.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.long))
@@ -166,7 +203,7 @@ class _Expand(nn.Module):
         if self.only_numbers:
             return rows.nan_to_num()
         parts = [rows[:, self.numbers].nan_to_num(), rows[:, self.flagged].isnan(), rows[:, self.source] == self.code]
-        return torch.cat(parts, dim=1)
+        return torch.cat([*parts, rows[:, self.embedded]], dim=1)
 
 
 def conform_images(images: Tensor, source: tuple[float, float], inputs: ImageInputs) -> Tensor:

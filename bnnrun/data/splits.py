@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from bnnrun.data.schema import Schema
 
+CLOCK_CORRELATION = 0.95
 PER_ROW = ("rows", "y", "unit", "time", "judge", "stage")
 
 
@@ -61,6 +63,16 @@ class Split:
         if limit is None or limit >= len(self):
             return self
         return self.select(torch.from_numpy(np.sort(np.random.RandomState(seed).permutation(len(self))[:limit])))
+
+    def rises_with_time(self, points: Tensor) -> Tensor:
+        """For each column of `points`, which has a row for each example: whether it is a clock, such as the year."""
+        if self.time is None:
+            return torch.zeros(points.shape[1], dtype=torch.bool)
+        time, order = self.time.sort(stable=True)
+        points = points[order].double()
+        never_falls = (points.diff(dim=0) >= 0).all(0) & (points[-1] > points[0])
+        correlation = F.cosine_similarity(points - points.mean(0), (time - time.mean())[:, None], dim=0)
+        return never_falls | (correlation > CLOCK_CORRELATION)
 
     def resident_on(self, device: torch.device) -> "Split":
         """On the device if it takes under a quarter of the memory there; otherwise batches are copied over."""

@@ -68,7 +68,7 @@ class Screen:
     takes_gap_words: bool = False
     found: dict[tuple[str, int], str] = field(default_factory=dict)
 
-    def __call__(self, splits: Splits, target: str, columns: dict[str, dict[str, np.ndarray]]) -> Splits:
+    def __call__(self, splits: Splits, targets: list[str], columns: dict[str, dict[str, np.ndarray]]) -> Splits:
         """Without the rows that have a wild cell. `columns` has each input's numbers, for each part's source."""
         train = splits.train
         judged = [train, *(split for split in splits.every_split[1:] if len(splits.folds) == 1 or split is splits.test)]
@@ -80,9 +80,9 @@ class Screen:
         if len(train) - len(self._without(train)) > max(MOST_LEFT_OUT * len(train), 3):
             self.notes.append(f"Far cells, too many to leave their rows out: {some(self.found.values(), 3, '; ')}")
             self.found.clear()
-        for targets in zip(*(measured(split.y).T for split in judged), strict=True):
-            self._judge(target, judged, list(targets), is_target=True)
-            kept = np.where(wild_cells(targets[0], is_target=True), np.nan, targets[0])
+        for target, *values in zip(targets, *(measured(split.y).T for split in judged), strict=False):
+            self._judge(target, judged, values, is_target=True)
+            kept = np.where(wild_cells(values[0], is_target=True), np.nan, values[0])
             if len(rows := train.rows.numpy()[far_cells(kept, LARGEST_CODE_SHARE)[0]]):
                 self.warnings.append(
                     f"{len(rows):,} targets lie far from all the others, and are taken as real "

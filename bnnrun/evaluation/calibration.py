@@ -1,6 +1,8 @@
 """Learning from held-out rows how far a model is to be believed: one factor, then each row's conformal score."""
 
 import math
+from functools import partial
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -19,6 +21,7 @@ MOST_OUTPUTS = 20_000_000
 WIDENING_STD, NARROWING_STD = 0.5, 0.15
 # Held-out rows that have also chosen the epochs err less than new ones, as if about this many had been fitted.
 SPENT_ROWS = 15
+ROUGH_LOG_FACTORS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.4, 2.0, 3.0)
 
 
 def calibrate(model: FittedModel, data: Data, passes: Passes) -> Calibration | None:
@@ -30,33 +33,51 @@ def calibrate(model: FittedModel, data: Data, passes: Passes) -> Calibration | N
     parts = [held.sample(max(most // len(singles), 1)) for held in data.held]
     draws = torch.cat([all_draws(*own, passes) for own in zip(singles, parts, strict=True)], dim=2)
     held = joined(parts)
-    drift, growth, ahead = None, torch.ones(len(held)), torch.zeros(len(held), dtype=torch.bool)
+    known = [knots(fold.train.time) for fold in data.folds if fold.train.time is not None]
+    horizon, ahead = torch.zeros(len(held)), torch.zeros(len(held), dtype=torch.bool)
     if held.time is not None:
-        known = [knots(fold.train.time) for fold in data.folds if fold.train.time is not None]
         times = held.time.split([len(part) for part in parts])
         ahead = torch.cat([own > learned[-1] for own, learned in zip(times, known, strict=True)])
         horizon = torch.cat(list(map(horizons, times, known)))
-        errors = likelihood.predictive(draws).errors(held.y)
-        if errors is not None and (rate := drift_rate(errors, held, horizon, ahead, len(parts))):
-            drift, growth = Drift(rate, horizon.max().item(), known), (1 + rate * horizon).sqrt()
-    factor = best_factor(likelihood, draws, held.y, growth)[0]
-    if ahead.any():  # a forecast may err more than a row between known ones
-        factor = max(factor, best_factor(likelihood, draws[:, :, ahead], held.y[ahead], growth[ahead])[0])
-    evidence = len(joined(data.held).units.unique())
-    surprise = likelihood.predictive(draws, Correction(factor, growth, evidence)).surprise(held.y)
+    evidence, rates, factors, surprises = len(joined(data.held).units.unique()), [], [], []
+    for own, drawn, y in likelihood.apart(draws, held.y):
+        errors = None if held.time is None else own.predictive(drawn).errors(y)
+        rates.append(0.0 if errors is None else drift_rate(errors, held, horizon, ahead, len(parts)))
+        growth = (1 + rates[-1] * horizon).sqrt()
+        factor = best_factor(own, drawn, y, growth)
+        if ahead.any():  # a forecast may err more than a row between known ones
+            factor = max(factor, best_factor(own, drawn[:, :, ahead], y[ahead], growth[ahead]))
+        factors.append(factor)
+        surprises.append(own.predictive(drawn, Correction(factor, growth, evidence)).surprise(y))
+    is_one = len(factors) == 1
+    drift = Drift(rates[0] if is_one else rates, horizon.max().item(), known) if any(rates) else None
+    scores = HeldOutScores(torch.stack(surprises, dim=1).squeeze(1), strata(held.y), held.units, ahead)
     slack = math.sqrt(1 + SPENT_ROWS / evidence) if model.config.trainer.keep_best else 1.0
-    return Calibration(factor, evidence, slack, HeldOutScores(surprise, strata(held.y), held.units, ahead), drift)
+    return Calibration(factors[0] if is_one else factors, evidence, slack, scores, drift)
 
 
-def best_factor(
-    likelihood: Likelihood, draws: Tensor, y: Tensor, growth: Tensor | float = 1.0, tolerance: float = 1e-3
-) -> tuple[float, float]:
-    """The temperature or spread with the least NLL, and that mean NLL (the prior's penalty included)."""
+def best_factor(likelihood: Likelihood, draws: Tensor, y: Tensor, growth: Tensor | float = 1.0) -> float:
+    """The temperature or spread with the least NLL."""
     from scipy.optimize import minimize_scalar
 
-    def cost(log_factor: float) -> float:
-        nll = -likelihood.predictive(draws, Correction(math.exp(log_factor), growth)).log_prob(y).sum().item()
-        return (nll + 0.5 * (log_factor / (WIDENING_STD if log_factor > 0 else NARROWING_STD)) ** 2) / len(y)
+    cost = partial(_cost, likelihood, draws, y, growth)
+    return math.exp(minimize_scalar(cost, bounds=(-4, 5), method="bounded", options={"xatol": 1e-3}).x)
 
-    best = minimize_scalar(cost, bounds=(-4, 5), method="bounded", options={"xatol": tolerance})
-    return math.exp(best.x), float(best.fun)
+
+def epoch_score(likelihood: Likelihood, draws: Tensor, y: Tensor) -> float:
+    """As if roughly calibrated, or a better fit would be passed over for being overconfident."""
+    scores = []
+    for own, drawn, truth in likelihood.apart(draws, y):
+        best = math.inf
+        for log_factor in ROUGH_LOG_FACTORS:
+            if (cost := _cost(own, drawn, truth, 1.0, log_factor)) >= best:
+                break
+            best = cost
+        scores.append(own.epoch_score(best, drawn, truth))
+    return fmean(scores)
+
+
+def _cost(likelihood: Likelihood, draws: Tensor, y: Tensor, growth: Tensor | float, log_factor: float) -> float:
+    """The mean NLL, with the prior's penalty."""
+    nll = -likelihood.predictive(draws, Correction(math.exp(log_factor), growth)).log_prob(y).sum().item()
+    return (nll + 0.5 * (log_factor / (WIDENING_STD if log_factor > 0 else NARROWING_STD)) ** 2) / len(y)

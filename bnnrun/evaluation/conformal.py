@@ -36,25 +36,39 @@ def conformal_level(model: FittedModel, share: float) -> Level:
     if model.calibration is None or (held := model.calibration.scores) is None:
         return Level(share)
 
-    def limit_of(rows: Tensor) -> tuple[float, bool]:
-        limit, enough = conformal_limit(held.surprise[rows].abs(), held.unit[rows], share)
+    def limit_of(rows: Tensor, surprise: Tensor = held.surprise) -> tuple[float, bool]:
+        limit, enough = conformal_limit(surprise[rows].abs(), held.unit[rows], share)
         if len(ahead := rows[held.ahead[rows]]):
-            limit = max(limit, conformal_limit(held.surprise[ahead].abs(), held.unit[ahead], share)[0])
+            limit = max(limit, conformal_limit(surprise[ahead].abs(), held.unit[ahead], share)[0])
         return limit, enough
 
-    overall, assured = limit_of(torch.arange(len(held.surprise)))
+    count, every = len(held.unit.unique()), torch.arange(len(held.surprise))
+    assured = count >= fewest_units(share)
     if model.likelihood.sides == 2:
-        sides = [overall] * 2
         # A forecast may err to either side, whichever it did before.
-        if len(held.unit.unique()) >= max(FEWEST_FOR_SIDES, fewest_units((1 + share) / 2)) and not held.ahead.any():
-            sides = [conformal_limit(sign * held.surprise, held.unit, (1 + share) / 2)[0] for sign in (-1, 1)]
-        return Level(share, torch.tensor(sides, dtype=torch.float64), assured)
+        by_side = count >= FEWEST_FOR_SIDES and not held.ahead.any() and count >= fewest_units((1 + share) / 2)
+        sides = [
+            [conformal_limit(sign * own, held.unit, (1 + share) / 2)[0] for sign in (-1, 1)]
+            if by_side
+            else [limit_of(every, own)[0]] * 2
+            for own in held.surprise.reshape(len(every), -1).T
+        ]
+        return Level(share, torch.tensor(sides, dtype=torch.float64).squeeze(0), assured)
+    overall = limit_of(every)[0]
     limits = torch.full((model.likelihood.strata,), overall, dtype=torch.float64)
     for stratum, rows in enumerate(held.stratum.argsort(stable=True).split(held.stratum.bincount().tolist())):
         if len(rows):
             own, enough = limit_of(rows)
             limits[stratum] = own if enough else max(own, overall)
     return Level(share, limits, assured)
+
+
+def conformal_quantile(model: FittedModel, probability: float) -> Level:
+    """A quantile is an end of the central interval that reaches it, and is corrected like one."""
+    level = conformal_level(model, abs(1 - 2 * probability))._replace(quantile=probability)
+    if probability == 0.5 and level.limits is not None:  # both ends are the median, but for a held-out row's step
+        return level._replace(limits=level.limits - level.limits.mean(-1, keepdim=True))
+    return level
 
 
 def level_warnings(model: FittedModel, shares: list[float]) -> list[str]:

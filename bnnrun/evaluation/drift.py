@@ -56,7 +56,8 @@ def drift_rate(errors: Tensor, held: Split, horizon: Tensor, ahead: Tensor, fold
 
 
 def drift_warnings(model: FittedModel) -> list[str]:
-    if not model.calibration or not (drift := model.calibration.drift) or drift.rate * drift.longest < NOTABLE_GROWTH:
+    drift = model.calibration and model.calibration.drift
+    if not drift or torch.tensor(drift.rate).max() * drift.longest < NOTABLE_GROWTH:
         return []
     return [
         "The target drifts: errors grow with the time since the last training row. "
@@ -72,7 +73,8 @@ def growth(model: FittedModel, split: Split) -> Tensor | float:
     nearest = torch.stack([horizons(times.nan_to_num(), known) for known in drift.knots]).amin(0)
     horizon = nearest.masked_fill(times.isnan(), drift.longest)
     # Further ahead than was ever checked, the error may as well be a wrong trend, whose variance grows with the square.
-    return (1 + drift.rate * horizon * (horizon / drift.longest).clamp(min=1)).sqrt()
+    rate = torch.tensor(drift.rate, dtype=horizon.dtype)[..., None]
+    return (1 + rate * horizon * (horizon / drift.longest).clamp(min=1)).sqrt()
 
 
 def time_feature(model: FittedModel) -> int | None:

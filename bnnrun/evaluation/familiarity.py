@@ -26,7 +26,6 @@ from bnnrun.methods.base import Method
 FLAGGED_SHARE = 0.05
 MOST_NUMBERS = 10_000_000  # of the examples that are fitted
 MOST_ROWS, MOST_IMAGES = 20_000, 2000
-CLOCK_CORRELATION = 0.95
 # Columns with long tails get a limit of their own, or they would set a useless one for all the rest.
 HEAVY_KURTOSIS = 8
 WIDEST_RANGE = 6  # standard deviations from the mean: one freak value must not make all smaller ones ordinary
@@ -162,6 +161,7 @@ def _fit_rows(inputs: RowInputs, points: Tensor, clocks: Tensor, time: int | Non
     numbers = torch.arange(points.shape[1]) < inputs.categories.count(0)
     # Where only held-out rows vary, the like of it in new rows is a column that was left out as constant.
     ignored = numbers & (spread < 1e-6) & (mean.abs() > 1e-6)
+    ignored[points.shape[1] - len(inputs.embedded) :] = True  # a code's size means nothing
     reach = torch.where(numbers, WIDEST_RANGE * spread, math.inf)
     low, high = torch.maximum(points.amin(0), mean - reach), torch.minimum(points.amax(0), mean + reach)
     # A clock may take one more step, and then run on at twice its pace for as long as the row is late.
@@ -183,9 +183,4 @@ def _clocks(model: FittedModel, train: Split) -> Tensor:
     """The inputs that rise with time, such as the date and the year. Only being later makes no row unfamiliar."""
     if train.time is None:
         return torch.zeros(model.schema.inputs.shape, dtype=torch.bool)
-    train = train.select(train.time.argsort(stable=True))
-    assert train.time is not None
-    points = torch.cat([x.cpu() for x, _ in batches(model, train)]).double()
-    never_falls = (points.diff(dim=0) >= 0).all(0) & (points[-1] > points[0])
-    correlation = F.cosine_similarity(points - points.mean(0), (train.time - train.time.mean())[:, None], dim=0)
-    return never_falls | (correlation > CLOCK_CORRELATION)
+    return train.rises_with_time(torch.cat([x.cpu() for x, _ in batches(model, train)]))

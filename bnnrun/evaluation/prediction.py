@@ -84,6 +84,16 @@ def all_draws(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tenso
     return draws
 
 
+def samples(model: FittedModel, split: Split, passes: Passes, count: int, generator: torch.Generator) -> Tensor:
+    """`count` targets for each example, from the calibrated distribution."""
+    with model.evaluating(), passes.computing(model, len(split)):
+        parts = [
+            model.likelihood.predictive(_draws(model, x, passes), _correction(model, batch)).sample(count, generator)
+            for x, batch in batches(model, split, passes)
+        ]
+    return torch.cat(parts, dim=1)
+
+
 def batches(
     model: FittedModel, split: Split, passes: Passes = USUAL, corruption: Corruption | None = None
 ) -> Iterator[tuple[Tensor, Split]]:
@@ -114,8 +124,7 @@ def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:
         together, x = 1, x.bfloat16() if model.config.model.code() is None else x
     for copy, indices in zip(model.copies, model.draw_indices(passes.n), strict=True):
         with model.in_own_precision():
-            parts = [copy.draws(x, indices[i : i + together]) for i in range(0, len(indices), together)]
-        outputs = torch.cat(parts).cpu().float()
+            outputs = copy.draws(x, indices, together).cpu().float()
         if not outputs.isfinite().all():
             raise RunFailed("the network's predictions are not finite: training has diverged.")
         copies.append(copy.likelihood.link(outputs))

@@ -66,7 +66,7 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
     baseline, influences = _baseline(model, data.train, test), likelihood.influences(summaries[0], test.y)
     figures["baseline"] = likelihood.metrics(baseline, test.y)
     figures["standard_error"] = {
-        name: standard_error(values, test, name in SHARES)
+        name: standard_error(values, test, name.endswith(SHARES))
         for name, values in influences.items()
         if name in figures["test"]
     }

@@ -1,11 +1,54 @@
-"""The likelihood that suits the target."""
+"""The likelihood that suits the target, judged from its training values."""
 
+import math
+
+from torch import Tensor
+
+from bnnrun.data.limits import LARGEST_VALUE
 from bnnrun.data.schema import Target
-from bnnrun.likelihoods import categorical, gaussian
+from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import LikelihoodOptions, Noise
+from bnnrun.likelihoods.counts import Counts
+from bnnrun.likelihoods.positive import Positive
+from bnnrun.likelihoods.skewed import Skewed
+from bnnrun.likelihoods.zeros import Zeros
+from bnnrun.options import parse_plugin
+
+NEAR_ZERO = 4  # standard deviations from the median
+BELL_SKEW, BELL_KURTOSIS = 0.2, 0.4  # beyond two standard errors
 
 
 class Options(LikelihoodOptions):
     def settled(self, target: Target, usual_noise: Noise) -> LikelihoodOptions:
-        name, kind = ("gaussian", gaussian.Options) if target.classes is None else ("categorical", categorical.Options)
-        return kind(name=name, noise=self.noise, calibrate=self.calibrate).settled(target, usual_noise)
+        """Only a Gaussian has a noise level to set."""
+        name = "categorical" if target.classes is not None else "gaussian" if self.noise else target.suited
+        options = parse_plugin("bnnrun.likelihoods", name, self.model_dump() | {"name": name}, "likelihood")
+        return options.settled(target, "output" if target.warps else usual_noise)
+
+
+def fit_target(target: Target, y: Tensor) -> Target:
+    if target.classes is not None:
+        return target
+    if target.several:
+        parts = [fit_target(part, own[:, None]) for part, own in zip(target.several, y.T, strict=True)]
+        return target.model_copy(update={"several": parts})
+    y = y[:, 0]
+    if y.min() == y.max():
+        raise UsageError(
+            f"the target {target.name!r} has one value in all training rows, so there is nothing to learn."
+        )
+    if y.abs().max() > LARGEST_VALUE:
+        raise UsageError(f"the target {target.name!r} has values over {LARGEST_VALUE:g}. Correct or scale them.")
+    mean, std = y.mean().item(), y.std(correction=0).item()
+    warps = {kind.name: warp for kind in (Counts, Positive, Zeros, Skewed) if (warp := kind.fit(y))}
+    if "counts" in warps or (y.min() >= 0 and y.median() < NEAR_ZERO * std):
+        suited = next(iter(warps))
+    else:
+        suited = "gaussian" if _is_bell((y - mean) / std) else "skewed"
+    lowest = 0.0 if y.min() >= 0 else None
+    return target.model_copy(update={"mean": mean, "std": std, "lowest": lowest, "warps": warps, "suited": suited})
+
+
+def _is_bell(z: Tensor) -> bool:
+    skew, kurtosis, error = z.pow(3).mean().abs(), (z.pow(4).mean() - 3).abs(), math.sqrt(6 / len(z))
+    return bool(skew < BELL_SKEW + 2 * error and kurtosis < BELL_KURTOSIS + 4 * error)

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor, nn
+from pydantic import Field
+from torch import Generator, Tensor, nn
 
 from bnnrun.data.schema import Target
-from bnnrun.options import Positive, Section
+from bnnrun.options import NonNegative, Positive, Section
 
 # One row an example, on the CPU. Always has `total`, `aleatoric` and `epistemic`; with targets also `nll`.
 Summary = dict[str, Tensor]
@@ -24,6 +25,7 @@ class Level(NamedTuple):
     share: float
     limits: Tensor | None = None  # for each stratum or side, the largest `surprise` that is let in; from held-out rows
     assured: bool = False  # whether those rows were enough; if not, the distribution's own region is added
+    quantile: float | None = None  # where one end of the interval is wanted alone
 
     @property
     def name(self) -> str:
@@ -33,13 +35,18 @@ class Level(NamedTuple):
 class Correction(NamedTuple):
     """What held-out rows said of the draws."""
 
-    factor: float = 1.0  # over 1, it widens the distribution
+    factor: Any = 1.0  # over 1, it widens the distribution; with several targets, a list
     growth: Tensor | float = 1.0  # of each example's spread, with its distance in time from the training rows
     evidence: int | None = None  # how many independent rows said so
     slack: float = 1.0  # of intervals, for how those rows flatter the epochs that they chose
 
 
 AS_DRAWN = Correction()
+
+
+class Loss(NamedTuple):
+    objective: Tensor
+    nll: Tensor
 
 
 class Predictive(ABC):
@@ -62,6 +69,10 @@ class Predictive(ABC):
     @abstractmethod
     def summary(self, levels: Sequence[Level]) -> Summary: ...
 
+    @abstractmethod
+    def sample(self, count: int, generator: Generator) -> Tensor:
+        """Targets that may come, `count` for each example: count × examples, and × targets if there are several."""
+
     def errors(self, y: Tensor) -> Tensor | None:
         """Signed, and in standard deviations; None where an error has no direction."""
         return None
@@ -75,7 +86,7 @@ class Likelihood(nn.Module, ABC):
 
     task: ClassVar[str]
     uncertainty_unit: ClassVar[str]
-    headline: ClassVar[dict[str, str]]  # the closing summary's metrics with their titles, the main one first
+    headline: dict[str, str]  # the closing summary's metrics with their titles, the main one first
     plots: ClassVar[tuple[str, ...]]  # of reporting/run_plots.py
     loss: ClassVar[str]  # the metric by which a model must beat the baseline
     baseline_name: ClassVar[str]
@@ -97,7 +108,23 @@ class Likelihood(nn.Module, ABC):
 
     @abstractmethod
     def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        """The mean training loss of a batch."""
+        """The mean over a batch."""
+
+    def training_loss(self, outputs: Tensor, encoded: Tensor) -> Loss:
+        nll = self.nll(outputs, encoded)
+        return Loss(nll, nll)
+
+    def epoch_score(self, calibrated_nll: float, draws: Tensor, y: Tensor) -> float:
+        """What chooses between epochs; lower is better."""
+        return calibrated_nll
+
+    def apart(self, draws: Tensor, y: Tensor) -> list[tuple["Likelihood", Tensor, Tensor]]:
+        """Each target's own likelihood, draws and values, for it to be calibrated alone."""
+        return [(self, draws, y)]
+
+    def description(self) -> list[str]:
+        """For the log."""
+        return []
 
     def end_epoch(self, mean_nll: float) -> None:
         """Learn what can be learned from an epoch's mean training loss."""
@@ -118,8 +145,8 @@ class Likelihood(nn.Module, ABC):
         """The parameters of the prediction that looks at no input, given the training targets."""
 
     @abstractmethod
-    def quick_metrics(self, predictive: Predictive, y: Tensor) -> dict[str, float]:
-        """The figures that are cheap enough for every epoch."""
+    def quick_metrics(self, predictive: Any, y: Tensor) -> dict[str, float]:
+        """The figures of its own `predictive` that are cheap enough for every epoch."""
 
     @abstractmethod
     def metrics(self, summary: Summary, y: Tensor) -> Metrics: ...
@@ -152,6 +179,9 @@ class Likelihood(nn.Module, ABC):
         """With the labels' own type."""
         return columns
 
+    def samples_in_python(self, samples: Tensor) -> np.ndarray:
+        return samples.numpy()
+
     @abstractmethod
     def predictions(self, summary: Summary) -> Tensor:
         """What goes into predictions.npy."""
@@ -161,6 +191,8 @@ class LikelihoodOptions(Section):
     name: str
     noise: Noise | None
     calibrate: bool
+    mean_weight: NonNegative
+    damping: Annotated[float, Field(ge=0, le=2)]
 
     @abstractmethod
     def settled(self, target: Target, usual_noise: Noise) -> "LikelihoodOptions":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from bnnrun.data.schema import Target
@@ -164,6 +164,9 @@ class Categorical(Likelihood):
         labels = dict(zip(self.classes, typed_classes(self.target) or (), strict=True))
         return columns.assign(prediction=columns["prediction"].map(labels))
 
+    def samples_in_python(self, samples: Tensor) -> np.ndarray:
+        return np.array(typed_classes(self.target))[samples.numpy()]
+
     def predictions(self, summary: Summary) -> Tensor:
         return summary["log_probs"].exp()
 
@@ -197,6 +200,9 @@ class MeanSoftmax(Predictive):
 
     def surprise(self, y: Tensor) -> Tensor:
         return -self.log_prob(y)
+
+    def sample(self, count: int, generator: Generator) -> Tensor:
+        return self.mean.multinomial(count, replacement=True, generator=generator).T
 
     def summary(self, levels: Sequence[Level]) -> Summary:
         total = _entropy(self.mean)

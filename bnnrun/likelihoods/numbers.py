@@ -3,65 +3,72 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.special import ndtri
 
-from bnnrun.likelihoods.base import USUAL_LEVEL, Level, Likelihood, Metrics, Predictive, Summary
+from bnnrun.data.schema import Target
+from bnnrun.errors import UsageError
+from bnnrun.likelihoods.base import USUAL_LEVEL, Level, Likelihood, Loss, Metrics, Predictive, Summary
 
 SMALLEST_TAIL = 1e-300
-# The variance between copies that is usual near the training data, as a share of that within one.
-USUAL_DISAGREEMENT = 0.25
+# In standardised units. It keeps the loss bounded where a network can fit its data exactly.
+SMALLEST_NOISE = 1e-3
+# An interval that ends on a common value covers more than its level. Some rows must not pay for that without limit.
+MOST_TRIMMED_BY_TIES = 1.5
+GOLDEN = (math.sqrt(5) - 1) / 2
+LATTICE = 377  # points; a Fibonacci number spreads them most evenly
+ROWS_AT_ONCE = 512
 
 
 class NumberPredictive(Predictive):
-    """With `upper`, probabilities count from the top, which keeps their digits far out in that tail."""
-
-    slack: float
     lowest: float | None
+    most_trimmed: ClassVar[float] = math.inf  # how many times its share a tail may become on held-out rows' word
 
     @abstractmethod
-    def copies(self) -> Sequence["NumberPredictive"]: ...
+    def chances(self, y: Tensor) -> tuple[Tensor, Tensor | float, Tensor]:
+        """Of a smaller target, of this very one, and of a larger. Each keeps its digits far out in its tail."""
 
     @abstractmethod
-    def cdf(self, y: Tensor, upper: bool = False) -> Tensor: ...
-
-    @abstractmethod
-    def quantile(self, probability: float, upper: bool = False) -> Tensor: ...
+    def interval(self, tails: Sequence[float]) -> tuple[Tensor, Tensor]:
+        """Which leaves out so much below and so much above."""
 
     @abstractmethod
     def variances(self) -> tuple[Tensor, Tensor]:
         """Aleatoric and epistemic."""
 
     @abstractmethod
-    def crps(self, y: Tensor) -> Tensor: ...
+    def at(self, pick: Tensor, normal: Tensor, rows: slice = slice(None)) -> Tensor:
+        """Rows × samples, from uniform numbers that pick a draw and its component, and from standard normal ones."""
+
+    def sample(self, count: int, generator: Generator, pick: Tensor | None = None) -> Tensor:
+        shape = (len(self.mean), count)
+        pick = torch.rand(shape, generator=generator, dtype=torch.float64) if pick is None else pick
+        values = self.at(pick, torch.randn(shape, generator=generator, dtype=torch.float64)).T
+        return values if self.lowest is None else values.clamp(min=self.lowest)
+
+    def crps(self, y: Tensor) -> Tensor:
+        """Of a lattice of samples, which is within about a percent."""
+        steps = torch.arange(LATTICE, dtype=torch.float64)
+        levels, scores = (steps + 0.5) / LATTICE, []
+        for start in range(0, len(y), ROWS_AT_ONCE):
+            truth = y[rows := slice(start, start + ROWS_AT_ONCE)]
+            pick, normal = (own.expand(len(truth), -1) for own in ((steps + 0.5) * GOLDEN % 1, ndtri(levels)))
+            errors = torch.from_numpy(np.sort((self.at(pick, normal, rows) - truth).numpy()))
+            scores.append(errors.abs().mean(1) - errors @ (2 * levels - 1) / LATTICE)
+        return torch.cat(scores)
 
     def errors(self, y: Tensor) -> Tensor:
-        return (y[:, 0] - self.mean) / torch.add(*self.variances()).sqrt()
+        return (y[:, 0] - self.mean) / torch.add(*self.variances()).sqrt().clamp(min=SMALLEST_TAIL)
 
     def surprise(self, y: Tensor) -> Tensor:
-        """The log-odds of a smaller target."""
-        below, above = (self.cdf(y, upper).clamp(min=SMALLEST_TAIL).log() for upper in (False, True))
-        return below - above
-
-    def interval(self, tails: Sequence[float]) -> tuple[Tensor, Tensor]:
-        """As wide as a typical copy's, on which the `tails` were found; wider where they disagree unusually.
-
-        The pool's own far quantiles would follow its one widest draw.
-        """
-        copies, mean = self.copies(), self.mean
-        lower, upper = (
-            torch.stack([copy.quantile(tail, side) for copy in copies])
-            for tail, side in zip(tails, (False, True), strict=True)
-        )
-        # The stretch is the same at every level, so that intervals nest.
-        variances = torch.stack([torch.add(*copy.variances()) for copy in copies])
-        between = torch.stack([copy.mean for copy in copies]).var(0, correction=0)
-        unusual, widths = (between / variances.mean(0) - USUAL_DISAGREEMENT).clamp(min=0), variances.sqrt()
-        stretch = self.slack * (1 + unusual).sqrt() * widths.log().mean(0).exp() / widths.mean(0)
-        return mean + stretch * (lower.mean(0) - mean), mean + stretch * (upper.mean(0) - mean)
+        """The log-odds of a smaller target. Of a value with a chance of its own, the part nearest the median counts."""
+        below, own, above = self.chances(y)
+        return _log_odds(below, above + own).clamp(min=0) + _log_odds(below + own, above).clamp(max=0)
 
     def summary(self, levels: Sequence[Level]) -> Summary:
         aleatoric, epistemic = self.variances()
@@ -69,8 +76,8 @@ class NumberPredictive(Predictive):
         for level in levels:
             own = (1 - level.share) / 2
             tails = [own] * 2 if level.limits is None else (-level.limits).sigmoid().clamp(max=1 - 1e-12).tolist()
-            tails = tails if level.assured else [min(tail, own) for tail in tails]
-            summary[f"lower{level.name}"], summary[f"upper{level.name}"] = self.interval(tails)
+            ends = self.interval([min(tail, own * (self.most_trimmed if level.assured else 1)) for tail in tails])
+            summary |= {name: ends[side] for name, side in _ends(level).items()}
         if self.lowest is not None:
             summary = {name: values.clamp(min=self.lowest) for name, values in summary.items()}
         return summary | {"total": aleatoric + epistemic, "aleatoric": aleatoric, "epistemic": epistemic}
@@ -94,6 +101,27 @@ class NumberLikelihood(Likelihood):
     sides = 2
     needs_float32 = True
     baseline_name = "the training rows' mean"
+    encoded_width = 1
+
+    def __init__(self, target: Target, mean_weight: float = 0.0, damping: float = 0.0) -> None:
+        super().__init__(target)
+        self.mean_weight, self.damping = mean_weight, damping
+
+    def damped(self, means: Tensor, stds: Tensor) -> Tensor:
+        """The same means, with less gradient where the noise is small. There it would throw plain steps out."""
+        return means.detach().lerp(means, stds.detach().clamp(max=1) ** self.damping) if self.damping else means
+
+    def with_mean_term(self, nll: Tensor, errors: Tensor, variances: Tensor) -> Loss:
+        """NLL alone neglects the rows that it finds noisy, and those are where most of the squared error lies.
+
+        The term is the NLL that the mean would have under one noise level for the whole batch.
+        """
+        squares = errors.square().mean()
+        return Loss(nll + self.mean_weight * squares / (squares + variances.mean() + 1e-20).detach(), nll)
+
+    def epoch_score(self, calibrated_nll: float, draws: Tensor, y: Tensor) -> float:
+        rmse = (self.predictive(draws).mean - y[:, 0]).square().mean().sqrt().clamp(min=SMALLEST_TAIL)
+        return (calibrated_nll + self.mean_weight * rmse.log().item()) / (1 + self.mean_weight)
 
     def quick_metrics(self, predictive: Predictive, y: Tensor) -> dict[str, float]:
         rmse = (predictive.mean - y[:, 0]).square().mean().sqrt()
@@ -118,12 +146,28 @@ class NumberLikelihood(Likelihood):
         return 1 - ((ranks[first] - ranks[second]).square().mean() / (2 * ranks.var())).item()
 
     def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
-        names = ["prediction", *(f"{side}{level.name}" for level in levels for side in ("lower", "upper"))]
+        names = ["prediction", *(name for level in levels for name in _ends(level))]
         spreads = {f"{kind}_std": summary[kind].sqrt().numpy() for kind in ("aleatoric", "epistemic")}
         return {name: summary[name].numpy() for name in names} | spreads
 
     def predictions(self, summary: Summary) -> Tensor:
         return torch.from_numpy(np.stack(list(self.columns(summary, [Level(USUAL_LEVEL)]).values()), axis=1))
+
+
+def require_number(target: Target, likelihood: str) -> None:
+    if target.classes is not None:
+        raise UsageError(f"likelihood={likelihood} is for a number, and {target.name!r} is read as classes.")
+
+
+def _log_odds(chance: Tensor, rest: Tensor) -> Tensor:
+    return chance.clamp(min=SMALLEST_TAIL).log() - rest.clamp(min=SMALLEST_TAIL).log()
+
+
+def _ends(level: Level) -> dict[str, int]:
+    """The level's columns, each with the end of the interval that it holds."""
+    if level.quantile is None:
+        return {f"lower{level.name}": 0, f"upper{level.name}": 1}
+    return {f"q{100 * level.quantile:.10g}": int(level.quantile >= 0.5)}
 
 
 def _terms(summary: Summary, y: Tensor) -> dict[str, Tensor]:

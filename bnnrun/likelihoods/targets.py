@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from bnnrun.data.limits import LARGEST_VALUE, MOST_CLASSES
+from bnnrun.data.limits import MOST_CLASSES, MOST_TARGETS
 from bnnrun.data.schema import LabelType, Target
 from bnnrun.data.tables.cells import Cells, as_text, distinct, spread_over, type_of
 from bnnrun.data.tables.columns import FEW, KIND_ROWS, spelling_of
@@ -21,12 +21,59 @@ from bnnrun.errors import UsageError, some
 Task = Literal["auto", "classification", "regression"]
 REMEDY = "Correct or empty the cell, list its word in dataset.missing, or add dataset.task=classification."
 NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "?", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!")
+COUNT_WORDS = {
+    "count",
+    "counts",
+    "cnt",
+    "num",
+    "n",
+    "qty",
+    "quantity",
+    "total",
+    "visits",
+    "claims",
+    "goals",
+    "children",
+}
+CLASS_WORDS = {"class", "label", "type", "category", "code", "id", "cluster", "group", "digit", "species", "status"}
+LARGEST_FEW_COUNT = 200
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?")
 
 
 class Labels(NamedTuple):
     y: np.ndarray  # numbers, or positions in the target's classes; NaN where a row has no target
     target: Target
+
+
+def read_targets(
+    table: Table, indices: list[int], task: Task, notation: Notation, case: Case = "auto", are_labels: bool = False
+) -> Labels:
+    """Rows × targets. Several must all be numbers."""
+    if len(indices) == 1:
+        y, target = read_target(table, indices[0], task, notation, case, are_labels)
+        return Labels(y[:, None], target)
+    if len(indices) > MOST_TARGETS:
+        raise UsageError(f"there are {len(indices):,} targets, and the limit is {MOST_TARGETS}.")
+    for index in indices:
+        cells = table.columns[index]
+        spelling = spelling_of(spread_over(cells.filter(~notation.gaps(cells)), KIND_ROWS), notation)
+        if task == "classification" or are_labels or (task == "auto" and spelling not in ("number", "duration")):
+            raise UsageError(
+                f"several targets must all be numbers, and {table.header[index].strip()!r} is not read as one.\n"
+                "Train a run of its own for it."
+            )
+    values, parts = zip(*(read_target(table, index, "regression", notation) for index in indices), strict=True)
+    y, name = np.stack(values, axis=1), ", ".join(part.name for part in parts)
+    if task == "auto" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+        raise UsageError(f"{table.source}: the target looks one-hot. Give each example's class in one column.")
+    return Labels(y, Target(classes=None, name=name, several=list(parts)))
+
+
+def match_targets(table: Table, indices: list[int], target: Target, notation: Notation) -> np.ndarray:
+    if len(indices) != len(target.parts):
+        raise UsageError(f"{table.source} has {len(indices)} targets, where {len(target.parts)} are needed.")
+    parts = zip(indices, target.parts, strict=True)
+    return np.stack([match_target(table, index, part, notation) for index, part in parts], axis=1)
 
 
 def read_target(
@@ -51,8 +98,8 @@ def read_target(
     if task == "regression" or spelling == "number":
         y = notation.numbers(table, index, REMEDY)
         values = np.unique(y[~np.isnan(y)])
-        are_whole = (values == values.round()).all()
-        if task == "regression" or (task == "auto" and not (are_whole and len(values) <= min(FEW, len(present) / 5))):
+        are_few = (values == values.round()).all() and len(values) <= min(FEW, len(present) / 5)
+        if task == "regression" or (task == "auto" and (not are_few or _are_counts(y[~np.isnan(y)], name))):
             return Labels(y, Target(classes=None, name=name))
         classes = [np.format_float_positional(value, trim="-") for value in values[: MOST_CLASSES + 1]]
         codes = np.where(np.isnan(y), np.nan, np.searchsorted(values, y))
@@ -81,7 +128,7 @@ def match_target(table: Table, index: int, target: Target, notation: Notation) -
 
 def as_tensor(y: np.ndarray, target: Target) -> Tensor:
     """Rows × targets."""
-    return torch.tensor(y[:, None], dtype=torch.float64 if target.classes is None else torch.long)
+    return torch.tensor(y.reshape(len(y), -1), dtype=torch.float64 if target.classes is None else torch.long)
 
 
 def strata(y: Tensor) -> Tensor:
@@ -92,19 +139,6 @@ def strata(y: Tensor) -> Tensor:
 def measured(y: Tensor) -> np.ndarray:
     """Rows × those targets that are numbers."""
     return y.numpy()[:, : y.shape[1] * y.is_floating_point()]
-
-
-def fit_target(target: Target, y: Tensor) -> Target:
-    if target.classes is not None:
-        return target
-    if y.min() == y.max():
-        raise UsageError(
-            f"the target {target.name!r} has one value in all training rows, so there is nothing to learn."
-        )
-    if y.abs().max() > LARGEST_VALUE:
-        raise UsageError(f"the target {target.name!r} has values over {LARGEST_VALUE:g}. Correct or scale them.")
-    lowest = 0.0 if y.min() >= 0 else None
-    return target.model_copy(update={"mean": y.mean().item(), "std": y.std(correction=0).item(), "lowest": lowest})
 
 
 def require_classes(target: Target, setting: str) -> list[str]:
@@ -121,6 +155,8 @@ def typed_classes(target: Target) -> list[Any] | None:
 
 def describe_target(target: Target) -> str:
     name, classes = target.name, target.classes
+    if target.several:
+        return f"Targets {some((part.name for part in target.several), 20)}: numbers, of which none is an input"
     if classes is None:
         kind = f"a number of {target.unit}" if target.unit else "a number"
         return f"Target {name}: {kind} (dataset.task=classification makes it classes)"
@@ -133,6 +169,22 @@ def describe_target(target: Target) -> str:
 
 def _are_numbers(cells: Cells) -> bool:
     return type_of(cells) == "number" or bool(looks_like_number(pc.utf8_trim_whitespace(as_text(cells))).all())
+
+
+def _are_counts(y: np.ndarray, name: str) -> bool:
+    """Of a few whole numbers. The codes of classes come in any shares; counts rise to one peak and then thin out."""
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    distinct = len(np.unique(y))
+    if distinct < 3 or y.min() < 0 or y.max() > LARGEST_FEW_COUNT or words & CLASS_WORDS:
+        return False
+    if words & COUNT_WORDS:
+        return True
+    sizes = np.bincount(y.astype(int))[int(y.min()) :]
+    thins_out = sizes[-1] <= max(sizes.max() / 10, 2) and sizes.max() > len(y) / len(sizes) + 2 * sizes.mean() ** 0.5
+    roots = np.sqrt(sizes[int(y.min() == 0) :])  # zeros may be a peak of their own; a root errs by a half
+    slopes = (roots[roots.argmax() :], roots[roots.argmax() :: -1])
+    has_one_peak = all((side <= 1.15 * np.minimum.accumulate(side) + 2).all() for side in slopes)
+    return bool(distinct > 3 and thins_out and has_one_peak)
 
 
 def _are_names(cells: Cells, task: Task) -> bool:

@@ -11,10 +11,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from bnnrun.devices import CPU, seed_device, stream_seed
-from bnnrun.likelihoods.base import Likelihood
+from bnnrun.likelihoods.base import Likelihood, Loss
 from bnnrun.nn.footprint import Footprint
+from bnnrun.nn.muon import Muon, hidden_weights
 from bnnrun.nn.optimizers import SGD, AdamW
 from bnnrun.options import NonNegative, Positive, Section
+
+Schedule = Literal["decay", "linear", "constant"]
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,6 @@ class Clock(NamedTuple):
     batch_size: int  # of this step, over all ranks
 
 
-class Loss(NamedTuple):
-    objective: Tensor
-    nll: Tensor
-
-
 class MethodOptions(Section):
     name: str
     usual_noise: ClassVar[Literal["output", "residual"]] = "output"  # of a number, unless likelihood.noise says
@@ -44,10 +42,10 @@ class MethodOptions(Section):
 
 
 class GradientOptions(MethodOptions):
-    optimizer: Literal["sgd", "adam"]
+    optimizer: Literal["sgd", "adam", "muon"]
     lr: Positive
     weight_decay: NonNegative
-    schedule: Literal["decay", "constant"]
+    schedule: Schedule
     clip: Positive | None
 
 
@@ -97,8 +95,11 @@ class Method(nn.Module, ABC, Generic[Own]):
         draw is then the same network on every device.
         """
 
-    def draws(self, x: Tensor, indices: range) -> Tensor:
-        """Draws × examples × outputs. An index always names the same network, so batching changes no prediction."""
+    def draws(self, x: Tensor, indices: range, together: int | None = None) -> Tensor:
+        """Draws × examples × outputs. An index always names the same network, so batching changes no prediction.
+
+        At most `together` draws may share a pass.
+        """
         outputs = []
         for index in indices:
             seed_device(CPU, stream_seed("draw", index=index))
@@ -115,25 +116,31 @@ class Method(nn.Module, ABC, Generic[Own]):
 
 
 class GradientMethod(Method[OwnGradient]):
-    """Trained by SGD with Nesterov momentum, or by AdamW. The schedule moves the first parameter group alone."""
+    """Trained by SGD with Nesterov momentum, AdamW or Muon. The schedule moves the first parameter group alone."""
 
     def parameter_groups(self) -> Iterable[dict[str, Any]]:
         return [{"params": list(self.parameters())}]
 
+    def networks(self) -> Iterable[nn.Module]:
+        """Those that learn independently."""
+        return [self]
+
     @cached_property
     def clipped_together(self) -> list[list[nn.Parameter]]:
-        return [list(self.parameters())]
+        return [list(network.parameters()) for network in self.networks()]
 
     def new_optimizer(self) -> Optimizer:
         settings: dict[str, Any] = {"lr": self.options.lr, "weight_decay": self.options.weight_decay}
         settings["fused"] = next(self.parameters()).device.type in ("cpu", "cuda")
+        if self.options.optimizer == "muon":
+            hidden = [weight for network in self.networks() for weight in hidden_weights(network)]
+            return Muon(self.parameter_groups(), hidden, **settings)
         if self.options.optimizer == "adam":
             return AdamW(self.parameter_groups(), **settings)
         return SGD(self.parameter_groups(), momentum=0.9, nesterov=True, **settings)
 
     def update(self, optimizer: Optimizer, clock: Clock) -> None:
-        if self.options.schedule == "decay":
-            optimizer.param_groups[0]["lr"] = self.options.lr * rate_factor(clock.progress)
+        optimizer.param_groups[0]["lr"] = self.options.lr * rate_factor(clock.progress, self.options.schedule)
         if self.options.clip is not None:
             for parameters in self.clipped_together:
                 nn.utils.clip_grad_norm_(parameters, self.options.clip, foreach=True)
@@ -154,13 +161,14 @@ class VariationalMethod(GradientMethod[OwnGradient]):
     def begin_step(self, clock: Clock) -> None:
         self.beta.fill_(self.final_beta * kl_weight(clock.progress))
 
-    def penalized(self, nll: Tensor, kl: Tensor) -> Loss:
-        return Loss(nll + self.beta * kl / self.train_size, nll)
+    def penalized(self, loss: Loss, kl: Tensor) -> Loss:
+        return Loss(loss.objective + self.beta * kl / self.train_size, loss.nll)
 
 
-def rate_factor(progress: float) -> float:
-    """Flat until half of the run, down to 1% at nine tenths, then flat."""
-    return 1 - 0.99 * min(max((progress - 0.5) / 0.4, 0), 1)
+def rate_factor(progress: float, schedule: Schedule = "decay") -> float:
+    """`decay` is flat until half of the run, down to 1% at nine tenths, then flat."""
+    decayed = 1 - 0.99 * min(max((progress - 0.5) / 0.4, 0), 1)
+    return {"decay": decayed, "linear": 1 - progress, "constant": 1.0}[schedule]
 
 
 def kl_weight(progress: float) -> float:

@@ -7,10 +7,10 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from bnnrun.errors import UsageError
-from bnnrun.methods.base import Clock, Loss, Method, MethodOptions, Problem
+from bnnrun.methods.base import Clock, Loss, Method, MethodOptions, Problem, Schedule, rate_factor
 from bnnrun.nn.bgd import BGD
 from bnnrun.nn.mean_field import Estimator, MeanField
-from bnnrun.options import Count, Positive
+from bnnrun.options import Count, Fraction, Positive
 
 # Draws share a pass while their weights, together, stay under this many numbers.
 MOST_BATCHED_WEIGHTS = 20_000_000
@@ -22,6 +22,8 @@ class Options(MethodOptions):
     paired: bool | None
     sigma0: Positive
     eta: Positive
+    momentum: Fraction
+    schedule: Schedule
     decay_rate: Annotated[float, Field(gt=0, le=1)]
     decay_steps: Count
     guard: Positive | None
@@ -53,13 +55,12 @@ class BayesianGradientDescent(Method[Options]):
         self.copies, self.passes = (options.samples, 1) if batched else (1, options.samples)
 
     def new_optimizer(self) -> BGD:
-        return BGD(self.posterior.pairs(), batch_size=1, eta=self.options.eta, guard=self.options.guard)
+        own = self.options
+        return BGD(self.posterior.pairs(), batch_size=1, eta=own.eta, guard=own.guard, momentum=own.momentum)
 
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
-        nll = self.likelihood.nll(
-            self.posterior.several(x, self.copies, bool(self.options.paired)), y.repeat(self.copies, 1)
-        )
-        return Loss(nll, nll)
+        outputs = self.posterior.several(x, self.copies, bool(self.options.paired))
+        return self.likelihood.training_loss(outputs, y.repeat(self.copies, 1))
 
     def loss_scale(self, clock: Clock) -> float:
         """Each example is evidence of its own, so the loss is the sum over the global batch."""
@@ -67,7 +68,7 @@ class BayesianGradientDescent(Method[Options]):
 
     def update(self, optimizer: BGD, clock: Clock) -> None:
         decay = self.options.decay_rate ** (clock.step / self.options.decay_steps)
-        optimizer.param_groups[0]["lr"] = self.options.eta * decay
+        optimizer.param_groups[0]["lr"] = self.options.eta * decay * rate_factor(clock.progress, self.options.schedule)
         optimizer.batch_size = clock.batch_size
         optimizer.step()
 

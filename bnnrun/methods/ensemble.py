@@ -1,6 +1,6 @@
 """A deep ensemble: M networks from independent starts (Lakshminarayanan, Pritzel, Blundell; arXiv 1612.01474)."""
 
-from functools import cached_property
+from collections.abc import Iterable
 from typing import Annotated
 
 import torch
@@ -27,12 +27,11 @@ class Ensemble(GradientMethod[Options]):
 
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
         """The sum gives each member the gradient that it would get alone."""
-        losses = torch.stack([self.likelihood.nll(member(x), y) for member in self.members])
-        return Loss(losses.sum(), losses.mean())
+        objectives, nlls = zip(*(self.likelihood.training_loss(member(x), y) for member in self.members), strict=True)
+        return Loss(torch.stack(objectives).sum(), torch.stack(nlls).mean())
 
-    @cached_property
-    def clipped_together(self) -> list[list[nn.Parameter]]:
-        return [list(member.parameters()) for member in self.members]
+    def networks(self) -> Iterable[nn.Module]:
+        return self.members
 
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.members[index % self.components](x)

@@ -39,27 +39,31 @@ class ImplicitBNN(VariationalMethod[Options]):
         return parameter_groups(self.posterior, self.options.variational_lr_per_component * self.components)
 
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
+        x = self.posterior.embed(x)
         if (samples := self.options.samples) > 1:
             x, y = _repeat_rows(x, samples), y.repeat_interleave(samples, dim=0)
             positions = (positions[:, None] * samples + torch.arange(samples, device=x.device)).flatten()
-        nll = self.likelihood.nll(self.posterior(x, self.posterior.draw_in_turn(positions % self.components)), y)
-        return self.penalized(nll, self.posterior.kl())
+        outputs = self.posterior(x, self.posterior.draw_in_turn(positions % self.components))
+        return self.penalized(self.likelihood.training_loss(outputs, y), self.posterior.kl())
 
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.draws(x, range(index, index + 1))[0]
 
-    def draws(self, x: Tensor, indices: range) -> Tensor:
-        """All the draws in one pass, so that a small batch still fills the device."""
+    def draws(self, x: Tensor, indices: range, together: int | None = None) -> Tensor:
+        """Draws share a pass, so that a small batch still fills the device."""
         noise = torch.empty(len(indices), sum(self.posterior.widths), dtype=self.beta.dtype)
         for row, index in zip(noise, indices, strict=True):
             seed_device(CPU, stream_seed("draw", index=index))
             row.normal_()
         component = torch.arange(indices.start, indices.stop, device=x.device) % self.components
-        z = self.posterior.draw_z(component, noise.to(x.device))
-        if len(indices) == 1:
+        x, z = self.posterior.embed(x), self.posterior.draw_z(component, noise.to(x.device))
+        return torch.cat([self._pass(x, own) for own in z.split(together or len(z))])
+
+    def _pass(self, x: Tensor, z: Tensor) -> Tensor:
+        if len(z) == 1:
             return self.posterior(x, z)[None]
-        outputs = self.posterior(_repeat_rows(x, len(indices)), z.repeat(len(x), 1))
-        return outputs.unflatten(0, (len(x), len(indices))).transpose(0, 1)
+        outputs = self.posterior(_repeat_rows(x, len(z)), z.repeat(len(x), 1))
+        return outputs.unflatten(0, (len(x), len(z))).transpose(0, 1)
 
     def diagnostics(self, optimizer: Any, steps: int) -> dict[str, float]:
         return {"kl": self.posterior.kl().item()}

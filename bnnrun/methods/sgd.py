@@ -18,8 +18,7 @@ class Plain(GradientMethod[GradientOptions]):
         self.network = problem.new_network()
 
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
-        nll = self.likelihood.nll(self.network(x), y)
-        return Loss(nll, nll)
+        return self.likelihood.training_loss(self.network(x), y)
 
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.network(x)

@@ -43,9 +43,9 @@ class VariationalInference(VariationalMethod[Options]):
         return squares - log_sigma.sum() + len(mean) * (math.log(prior_std) - 0.5)
 
     def forward(self, x: Tensor, y: Tensor, positions: Tensor) -> Loss:
-        nll = self.likelihood.nll(self.posterior(x), y)
+        loss = self.likelihood.training_loss(self.posterior(x), y)
         with torch.autocast(x.device.type, enabled=False):
-            return self.penalized(nll, self.kl())
+            return self.penalized(loss, self.kl())
 
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.posterior.portable_draw(x)

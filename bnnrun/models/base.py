@@ -7,7 +7,8 @@ from typing import ClassVar, Self
 import torch
 from torch import nn
 
-from bnnrun.data.schema import Inputs
+from bnnrun.data.schema import Inputs, Schema
+from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
 from bnnrun.options import Fraction, Section
 
@@ -36,6 +37,10 @@ class ModelOptions(Section):
         """Within it, an error of the user's own code becomes a short message."""
         return nullcontext()
 
+    def completed(self, schema: Schema, train: Split) -> Schema:
+        """With whatever else this model must know of the training rows."""
+        return schema
+
     def build_for(self, inputs: Inputs, outputs: int) -> nn.Module:
         """For a model that needs more than a shape, such as which inputs are categories."""
         return self.build(inputs.shape, outputs)
@@ -53,7 +58,9 @@ class ImageModelOptions(ModelOptions):
 
     def build(self, input_shape: Shape, outputs: int) -> nn.Module:
         if len(input_shape) != 3:
-            raise UsageError(f"model={self.name} needs images, and this dataset has rows of numbers. Use model=mlp.")
+            raise UsageError(
+                f"model={self.name} needs images, and this dataset has rows of numbers. Use model=tabular."
+            )
         if min(input_shape[1:]) < SMALLEST_IMAGE:
             raise UsageError(f"model={self.name} needs images of 8 × 8 pixels or more. Use model=mlp.")
         network = nn.Sequential(*self.layers(input_shape[0], outputs))

@@ -24,21 +24,29 @@ class BGD(Unguarded):
     KL by which the step moves the posterior, so the limit is in nats per example and does not depend on the size
     of the network. `guard=None` gives the published update.
 
+    With `momentum`, μ's step takes Nesterov's average of a in place of a. σ's update stays as it is.
+
     A step works in the gradients' own memory, and clears them.
     """
 
     def __init__(
-        self, pairs: Iterable[tuple[Tensor, Tensor]], *, batch_size: int, eta: float = 1.0, guard: float | None = 2.0
+        self,
+        pairs: Iterable[tuple[Tensor, Tensor]],
+        *,
+        batch_size: int,
+        eta: float = 1.0,
+        guard: float | None = 2.0,
+        momentum: float = 0.0,
     ) -> None:
         means, sigmas = zip(*pairs, strict=True)
         # η is stored as "lr" so that torch's schedulers can move it.
         super().__init__([{"params": means}, {"params": sigmas}], {"lr": eta})
-        self.guard = guard
+        self.guard, self.momentum = guard, momentum
         self.batch_size = batch_size
         self.state[means[0]]["guarded_steps"] = means[0].new_zeros(())
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"guard": self.guard, "batch_size": self.batch_size}
+        return super().__getstate__() | {"guard": self.guard, "momentum": self.momentum, "batch_size": self.batch_size}
 
     @property
     def guarded_steps(self) -> Tensor:
@@ -54,6 +62,8 @@ class BGD(Unguarded):
         means, sigmas = [mean for mean, _ in used], [sigma for _, sigma in used]
         eta = self.param_groups[0]["lr"]
         moves, h = ([cast(Tensor, tensor.grad) for tensor in tensors] for tensors in (means, sigmas))
+        if self.momentum:
+            self._average(means, moves)
         torch._foreach_mul_(moves + h, sigmas + sigmas)
         torch._foreach_mul_(h, 0.5)
         if self.guard is None:
@@ -65,6 +75,14 @@ class BGD(Unguarded):
         torch._foreach_mul_(sigmas, factors)
         for tensor in means + sigmas:
             tensor.grad = None
+
+    def _average(self, means: list[Tensor], gradients: list[Tensor]) -> None:
+        for mean in means:
+            if "average" not in self.state[mean]:
+                self.state[mean]["average"] = torch.zeros_like(mean)
+        averages = [self.state[mean]["average"] for mean in means]
+        torch._foreach_lerp_(averages, gradients, 1 - self.momentum)
+        torch._foreach_lerp_(gradients, averages, self.momentum)
 
     def _guarded(self, moves: list[Tensor], h: list[Tensor], longest: float) -> list[Tensor]:
         """Shortens `moves` where it must, and returns σ's factors."""

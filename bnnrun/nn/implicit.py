@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bnnrun.nn.columns import ColumnEmbedding
 from bnnrun.nn.implicit_layers import Dealer, StoConv1d, StoConv2d, StoConv3d, StoLayer, StoLinear, Z, draw
 from bnnrun.nn.noise import normal_noise
 from bnnrun.nn.surgery import has_own_forward, lend_again_in_backward, lending, switch_off_fused_paths
@@ -32,10 +33,16 @@ class ImplicitNetwork(nn.Module):
         self, network: nn.Module, components: int, prior_std: float, spread: float, kinds: Collection[type] = KINDS
     ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.embedding = network, None
+        if type(network) is nn.Sequential and isinstance(next(iter(network), None), ColumnEmbedding):
+            self.embedding, self.network = network[0], network[1:]
         self.layers = _convert(network, components, prior_std, spread, kinds)
         self.widths = [width for layer in self.layers for width in layer.widths]
         self.may_recompute = has_own_forward(network)
+
+    def embed(self, x: Tensor) -> Tensor:
+        """What comes before `forward`. It has no noise, so all draws share it."""
+        return x if self.embedding is None else self.embedding(x)
 
     def draw_z(self, component: Tensor, noise: Tensor | None = None) -> Tensor:
         """All layers' z side by side, one row for each entry of `component`."""

@@ -27,7 +27,7 @@ def plot_run(plots: Path, model: FittedModel, data: Data, progress: Progress, sc
     if isinstance(model.config.dataset, x3.Options):
         return _x3_fit(plots / "fit.png", model, data)
     for name in model.likelihood.plots:
-        PLOTS[name](plots / f"{name}.png", scored, model.schema.target.name[:40])
+        PLOTS[name](plots / f"{name}.png", scored, [part.name[:40] for part in model.schema.target.parts])
     return {}
 
 

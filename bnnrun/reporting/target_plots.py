@@ -7,24 +7,28 @@ import numpy as np
 
 from bnnrun.evaluation.detection import flagged_shares
 from bnnrun.evaluation.scoring import Scored
+from bnnrun.likelihoods.several import of_target
 from bnnrun.reporting.figures import panels
 
 MOST_LABELLED_CLASSES = 20
+MOST_TARGETS = 6
 
 
-def _predictions(path: Path, scored: Scored, target: str) -> None:
+def _predictions(path: Path, scored: Scored, targets: list[str]) -> None:
     shown = np.random.default_rng(0).permutation(len(scored.split))[:300]
-    truth = scored.split.y.numpy()[shown, 0]
-    mean, lower, upper = (scored.summary[key].numpy()[shown] for key in ("prediction", "lower95", "upper95"))
-    with panels(path, size=(5.5, 4.5)) as (axis,):
-        axis.vlines(truth, lower, upper, alpha=0.25, label="95% interval")
-        axis.plot(truth, mean, ".", label="prediction")
-        axis.axline((truth[0], truth[0]), slope=1, linestyle="--", color="grey")
-        axis.set(xlabel=f"true {target}", ylabel=f"predicted {target}")
-        axis.legend(loc="upper left")
+    count = min(len(targets), MOST_TARGETS)
+    with panels(path, count, (5.5, 4.5)) as axes:
+        for index, (axis, target) in enumerate(zip(axes, targets, strict=False)):
+            summary, truth = of_target(scored.summary, index) or scored.summary, scored.split.y.numpy()[shown, index]
+            mean, lower, upper = (summary[key].numpy()[shown] for key in ("prediction", "lower95", "upper95"))
+            axis.vlines(truth, lower, upper, alpha=0.25, label="95% interval")
+            axis.plot(truth, mean, ".", label="prediction")
+            axis.axline((truth[0], truth[0]), slope=1, linestyle="--", color="grey")
+            axis.set(xlabel=f"true {target}", ylabel=f"predicted {target}")
+        axes[0].legend(loc="upper left")
 
 
-def _reliability(path: Path, scored: Scored, target: str) -> None:
+def _reliability(path: Path, scored: Scored, targets: list[str]) -> None:
     figures = scored.figures
     bins, label = figures["reliability"], f"{figures['scored_on']} examples, ECE {figures['test']['ece']:.3f}"
     with panels(path, 2) as (curve, counts):
@@ -36,7 +40,7 @@ def _reliability(path: Path, scored: Scored, target: str) -> None:
         counts.set(xlabel="confidence", ylabel="examples in the bin", xlim=(0, 1.03))
 
 
-def _confusion(path: Path, scored: Scored, target: str) -> None:
+def _confusion(path: Path, scored: Scored, targets: list[str]) -> None:
     """Coloured by the share of the true class, so that a rare class shows as plainly as a common one."""
     if "confusion" not in scored.figures:
         return
@@ -45,7 +49,7 @@ def _confusion(path: Path, scored: Scored, target: str) -> None:
     with panels(path, size=(side + 0.8, side)) as (axis,):
         image = axis.imshow(shares, vmin=0, vmax=1, cmap="Blues")
         axis.figure.colorbar(image, label="share of the true class", shrink=0.8)
-        axis.set(xlabel=f"predicted {target}", ylabel=f"true {target}")
+        axis.set(xlabel=f"predicted {targets[0]}", ylabel=f"true {targets[0]}")
         axis.grid(False)
         if len(names) <= MOST_LABELLED_CLASSES:
             slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 4 else {}
@@ -56,7 +60,7 @@ def _confusion(path: Path, scored: Scored, target: str) -> None:
                 axis.text(column, row, count, ha="center", va="center", color=colour, fontsize=8)
 
 
-def _ranking(path: Path, scored: Scored, target: str) -> None:
+def _ranking(path: Path, scored: Scored, targets: list[str]) -> None:
     """ROC and precision-recall curves, where there are two classes."""
     figures = scored.figures
     if "positive_class" not in figures or figures["test"]["auroc"] is None:
@@ -81,7 +85,7 @@ def _ranking(path: Path, scored: Scored, target: str) -> None:
         curve.legend()
 
 
-PLOTS: dict[str, Callable[[Path, Scored, str], None]] = {
+PLOTS: dict[str, Callable[[Path, Scored, list[str]], None]] = {
     "predictions": _predictions,
     "reliability": _reliability,
     "confusion": _confusion,

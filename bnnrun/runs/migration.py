@@ -20,10 +20,11 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
     method = stored["method"]
     added = {
         "dataset": DATASETS.get(stored["dataset"]["kind"], {}),
-        "likelihood": {"name": "auto"},
-        "trainer": {"folds": 1, "patience": None, "threads": "auto"}
+        "likelihood": {"name": "auto", "mean_weight": 0.0, "damping": 0.0},
+        "trainer": {"folds": 1, "patience": None, "threads": "auto", "budget": None, "checks": None, "average": None}
         | ({"precision": "bf16-training"} if stored["trainer"]["precision"] == "bf16" else {}),
         "method": ({"paired": None} if method.get("estimator") == "local" and "paired" in method else {})
+        | ({"momentum": 0.0, "schedule": "constant"} if method["name"] == "bgd" else {})
         | ({"layers": ["Linear", "Conv2d"]} if method["name"] == "ibnn" else {}),
     }
     return (

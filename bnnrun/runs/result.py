@@ -28,7 +28,7 @@ def describe_run(
         "method": config.method.name,
         "model": config.model.name,
         "dataset": config.dataset.name,
-        "task": config.likelihood.settled(schema.target, config.method.usual_noise).build(schema.target).task,
+        "task": config.new_likelihood(schema.target).task,
         "seed": config.seed,
         "precision": config.trainer.precision,
         "steps": progress.step,

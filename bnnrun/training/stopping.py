@@ -27,6 +27,16 @@ def judge(
         selection.stalled_at = epoch
 
 
+def check_spacing(epochs: float, checks: int | None) -> int:
+    return max(round(epochs / (checks or math.inf)), 1)
+
+
+def is_checked(epoch: int, epochs: float, checks: int | None) -> bool:
+    """The first checks come sooner, since a few noisy rows are overfitted at once."""
+    spacing = check_spacing(epochs, checks)
+    return epoch % spacing == 0 or epoch in (spacing // 4, spacing // 2)
+
+
 def last_step(selection: Selection, epoch_steps: int, planned: int) -> int:
     if selection.stalled_at is None:
         return planned

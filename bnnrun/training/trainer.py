@@ -10,13 +10,14 @@ import torch
 
 from bnnrun.data.splits import Data
 from bnnrun.errors import RunFailed
-from bnnrun.evaluation.calibration import best_factor
+from bnnrun.evaluation.calibration import epoch_score
 from bnnrun.evaluation.continual import task_accuracies
 from bnnrun.evaluation.prediction import Passes, all_draws
 from bnnrun.fitted import FittedModel, fold_seed
 from bnnrun.methods.base import Method
 from bnnrun.ranks import Ranks
 from bnnrun.training import stopping
+from bnnrun.training.averaging import Average
 from bnnrun.training.batches import BatchPlan, Epoch
 from bnnrun.training.monitor import Monitor
 from bnnrun.training.plan import keeps_best
@@ -61,6 +62,8 @@ class Trainer:
         if under_way is not None:
             self.stepper.optimizer.load_state_dict(under_way["optimizer"])
             self.selection = Selection(**under_way["selection"])
+        averaged = self.options.average and self.options.average * self.plan.steps
+        self.average = Average(method, averaged, under_way.get("average") if under_way else None)
         self.unread: list[torch.Tensor] = []  # the losses of steps that the host has not waited for
         self.recent_nll, self.recent_examples = 0.0, 0
         self.saved_at = self.read_at = time.perf_counter()
@@ -82,6 +85,8 @@ class Trainer:
         self._require_finite_weights()
         if selection.kept_state is not None:
             self.method.load_state_dict(selection.kept_state)
+        else:
+            self.average.swap()
         self.method.after_training((batch.x, batch.y) for batch in self.plan.batches(0))
         progress.kept_epochs.append(selection.kept_epoch)
         progress.fold, progress.fold_start = progress.fold + 1, progress.step
@@ -91,6 +96,7 @@ class Trainer:
         for batch in self.plan.batches(self.step):
             done = stopping.share_done(self.selection, self.step, epoch_steps, self.plan.steps)
             self.unread.append(self.stepper(batch, self.step, done))
+            self.average.update(self.step)
             progress.step += 1
             self.recent_examples += len(batch.y)
             run.monitor.bar.update()
@@ -106,7 +112,7 @@ class Trainer:
                 run.monitor.recent_loss(progress.step, nll)
                 self.recent_nll, self.recent_examples = 0.0, 0
             if ends_epoch:
-                self._end_epoch(epoch)
+                self._end_epoch(epoch, epoch_steps)
             if stop or save:
                 self._save()
             if stop:
@@ -125,17 +131,22 @@ class Trainer:
         self.progress.train_seconds += now - self.read_at
         self.read_at = now
 
-    def _end_epoch(self, epoch: Epoch) -> None:
+    def _end_epoch(self, epoch: Epoch, epoch_steps: int) -> None:
         progress, likelihood, data = self.progress, self.method.likelihood, self.run.data
         mean_nll, progress.epoch_nll = progress.epoch_nll / epoch.examples, 0.0
         likelihood.end_epoch(mean_nll)
+        is_last = epoch.ends_stage or self.step >= stopping.last_step(self.selection, epoch_steps, self.plan.steps)
+        if not (is_last or stopping.is_checked(epoch.index + 1, self.plan.steps / epoch_steps, self.options.checks)):
+            return
+        since = progress.step - (progress.history[-1]["step"] if progress.history else 0)
         row: dict[str, float] = {"fold": progress.fold + 1} if len(data.folds) > 1 else {}
         row |= {"epoch": epoch.index + 1, "step": progress.step, "train_nll": likelihood.in_data_units(mean_nll)}
-        if self.held is not None:
-            row |= {f"val_{key}": value for key, value in self._validate(epoch).items()}
-        if epoch.ends_stage and data.stages > 1:
-            progress.task_accuracy.append(task_accuracies(self.model, data, Passes(ranks=self.run.ranks)))
-        row |= self.method.diagnostics(self.stepper.optimizer, epoch.steps)
+        with self.average.in_place():
+            if self.held is not None:
+                row |= {f"val_{key}": value for key, value in self._validate(epoch).items()}
+            if epoch.ends_stage and data.stages > 1:
+                progress.task_accuracy.append(task_accuracies(self.model, data, Passes(ranks=self.run.ranks)))
+        row |= self.method.diagnostics(self.stepper.optimizer, int(since))
         progress.history.append(row)
         self.run.monitor.epoch(row)
         self.read_at = time.perf_counter()
@@ -147,8 +158,7 @@ class Trainer:
         draws = all_draws(self.model, self.held, Passes(few, ranks=self.run.ranks))
         figures = likelihood.quick_metrics(likelihood.predictive(draws), y)
         if keeps_best(self.model.config, self.run.data):
-            # Judged as if calibrated, or a better fit would be passed over for being overconfident.
-            score = best_factor(likelihood, draws, y, tolerance=0.05)[1]
+            score = epoch_score(likelihood, draws, y)
             stopping.judge(self.selection, self.method, epoch.index + 1, score, len(y), self.options.patience)
         return figures
 
@@ -168,6 +178,7 @@ class Trainer:
                 "method": self.method.state_dict(),
                 "optimizer": self.stepper.optimizer.state_dict(),
                 "selection": vars(self.selection),
+                "average": self.average.values,
             }
             usable = self.finished if self.finished.copies else self.model
             self.run.store.save(Checkpoint(usable.to_values(), self.progress, training))

@@ -6,7 +6,12 @@ method:
   paired: null  # true for weights
   sigma0: 0.04
   eta: 1.0
+  momentum: 0.0
+  schedule: constant  # of eta; or decay, linear
   decay_rate: 1.0
   decay_steps: 10000
   guard: 2.0
   init: model
+likelihood:
+  mean_weight: 0.5
+  damping: 0.5

@@ -119,7 +119,8 @@ def test_feature_rows_learn_a_number():
     ("arrays", "cause"),
     [
         ({"x": np.zeros((9, 2))}, "no array x_train"),
-        ({"x_train": np.zeros((9, 2)), "y_train": np.eye(9)}, "one label or number for each"),
+        ({"x_train": np.zeros((9, 2)), "y_train": np.eye(9)}, "looks one-hot"),
+        ({"x_train": np.zeros((9, 2)), "y_train": np.zeros(8)}, "a label or numbers for each"),
         ({"x_train": np.full((9, 2), np.inf), "y_train": np.arange(9.0)}, "x_train[0]"),
         ({"x_train": np.array([{}] * 9), "y_train": np.arange(9.0)}, "not made of plain arrays"),
     ],

@@ -30,16 +30,14 @@ def test_evaluation_changes_no_state_and_ignores_the_batch_size(method):
 def test_calibration_recovers_a_known_temperature_and_spread():
     logits = 2 * torch.randn(1, 1, 20_000, 4)
     labels = torch.distributions.Categorical(logits=logits[0, 0]).sample()[:, None]
-    assert best_factor(Categorical(Target(classes=list("abcd"))), 2.5 * logits, labels)[0] == pytest.approx(
-        2.5, rel=0.04
-    )
+    assert best_factor(Categorical(Target(classes=list("abcd"))), 2.5 * logits, labels) == pytest.approx(2.5, rel=0.04)
     y, likelihood = 3 * torch.randn(20_000, 1, dtype=torch.float64), Gaussian(Target(classes=None), 1.0)
-    assert best_factor(likelihood, likelihood.link(torch.zeros(1, 1, 20_000, 1)), y)[0] == pytest.approx(3, rel=0.02)
+    assert best_factor(likelihood, likelihood.link(torch.zeros(1, 1, 20_000, 1)), y) == pytest.approx(3, rel=0.02)
 
 
 def test_a_split_without_mistakes_does_not_collapse_the_temperature():
     labels, likelihood = torch.arange(40) % 2, Categorical(Target(classes=["a", "b"]))
-    assert best_factor(likelihood, 4 * torch.eye(2)[labels][None, None], labels[:, None])[0] > 0.6
+    assert best_factor(likelihood, 4 * torch.eye(2)[labels][None, None], labels[:, None]) > 0.6
 
 
 def test_detection_by_hand():

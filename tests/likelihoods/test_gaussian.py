@@ -7,7 +7,8 @@ from sklearn.metrics import r2_score
 
 from bnnrun.data.schema import Target
 from bnnrun.likelihoods.base import Correction, Level
-from bnnrun.likelihoods.gaussian import Gaussian, Mixture
+from bnnrun.likelihoods.gaussian import Gaussian
+from bnnrun.likelihoods.mixture import Mixture
 
 
 @pytest.mark.parametrize("count", [1, 6])

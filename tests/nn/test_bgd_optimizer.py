@@ -51,3 +51,18 @@ def test_guard_shortens_the_step_and_keeps_its_direction():
     assert (mean / 0.5).tolist() == pytest.approx([-0.6 * 4, 0.8 * 4])
     assert sigma.tolist() == pytest.approx([0.5, 0.5 * (1 + math.sqrt(5)) / 2])
     assert optimizer.guarded_steps == 1
+
+
+def test_momentum_averages_the_means_step_alone():
+    (mean, plain_mean), (sigma, plain_sigma) = torch.zeros(2, 1).unbind(), torch.full((2, 1), 0.5).unbind()
+    ours, plain = (
+        BGD([(mean, sigma)], batch_size=1, guard=None, momentum=0.9),
+        BGD([(plain_mean, plain_sigma)], batch_size=1, guard=None),
+    )
+    for gradient, of_sigma in ((1.0, 0.0), (3.0, 0.4)):
+        mean.grad, plain_mean.grad = torch.full((2, 1), gradient).unbind()
+        sigma.grad, plain_sigma.grad = torch.full((2, 1), of_sigma).unbind()
+        ours.step()
+        plain.step()
+    # v is 0.1, then 0.39; the steps are 0.9·v + 0.1·a.
+    assert mean.item() == pytest.approx(-0.25 * (0.19 + 0.651)) and sigma == plain_sigma < 0.5

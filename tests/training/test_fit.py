@@ -70,6 +70,7 @@ def test_training_stops_once_it_overfits_and_keeps_an_epoch_from_before():
         *table_settings(noisy(200)),
         *SMALL,
         "method=sgd",
+        "model=mlp",
         "method.schedule=constant",
         "dataset.val_fraction=0.5",
     ]
@@ -97,6 +98,7 @@ def test_folds_resume_exactly_between_folds_and_while_winding_down(capsys):
 
 def test_folds_on_two_ranks_match_one_process():
     settings = [*table_settings(noisy()), *SMALL, "method=sgd", "trainer.folds=2", "trainer.epochs=4"]
+    settings += ["method.optimizer=adam", "likelihood.mean_weight=0", "model.dropout=0"]  # the rest go by each shard
     one, two = train(*settings), train(*settings, "trainer.processes=2", name="two")
     torch.testing.assert_close(weights_of(two), weights_of(one), atol=1e-4, rtol=1e-3)
     for key in ("test", "val"):

@@ -24,7 +24,7 @@ from bnnrun.data.tables.notation import Notation
 from bnnrun.data.tables.table import Table, of_arrays
 from bnnrun.data.wild import Screen
 from bnnrun.errors import UsageError
-from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_target, read_target
+from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_targets, read_targets
 
 
 class Options(ImageDatasetOptions, OwnDataOptions):
@@ -36,17 +36,17 @@ class Options(ImageDatasetOptions, OwnDataOptions):
         arrays, notation = Arrays(Path(self.path)), Notation(list, "dataset.")
         x, y, are_whole = _examples(arrays, "train")
         if target is None:
-            are_labels = x.ndim == 4 and y.dtype.kind in "iu"
-            values, target = read_target(_as_table(y, "y_train"), 0, self.task, notation, self.case, are_labels)
+            are_labels = x.ndim == 4 and y.dtype.kind in "iu" and y.shape[1] == 1
+            values, target = read_targets(*_as_table(y, "y_train"), self.task, notation, self.case, are_labels)
         else:
-            values = match_target(_as_table(y, "y_train"), 0, target, notation)
+            values = match_targets(*_as_table(y, "y_train"), target, notation)
         parts, notes, warnings = {"train": _split(x, values, target, "train")}, [describe_target(target)], list[str]()
         for part in ("val", "test"):
             if f"x_{part}" in arrays or f"y_{part}" in arrays:
                 other_x, other_y, _ = _examples(arrays, part)
                 if other_x.shape[1:] != x.shape[1:] or (x.ndim == 4 and other_x.dtype != x.dtype):
                     raise UsageError(f"the examples of x_{part} differ from those of x_train in shape or type.")
-                matched = match_target(_as_table(other_y, f"y_{part}"), 0, target, notation)
+                matched = match_targets(*_as_table(other_y, f"y_{part}"), target, notation)
                 parts[part] = _split(other_x, matched, target, part)
         if self.repeats == "auto":
             parts = {name: with_repeats(split, stored_columns(split), notes) for name, split in parts.items()}
@@ -55,7 +55,7 @@ class Options(ImageDatasetOptions, OwnDataOptions):
             if self.wild == "auto":
                 screened = range(x.shape[1] if x.ndim == 2 and self.standardize else 0)
                 numbers = {str(i): {name: own.source.numpy()[:, i] for name, own in parts.items()} for i in screened}
-                splits = Screen(_place, notes, warnings)(splits, "y", numbers)
+                splits = Screen(_place, notes, warnings)(splits, [part.name for part in target.parts], numbers)
             inputs = inputs or self._fit_inputs(splits.train, are_whole)
             sources = {name: split.source for name, split in parts.items()}
             if isinstance(inputs, RowInputs):
@@ -79,25 +79,30 @@ class Options(ImageDatasetOptions, OwnDataOptions):
 
 
 def _place(part: str, row: int, column: str) -> str:
-    return f"y_{part}[{row}]" if column == "y" else f"x_{part}[{row}, {column}]"
+    if column.startswith("y"):
+        return f"y_{part}[{row}{', ' * (column != 'y')}{column[1:]}]"
+    return f"x_{part}[{row}, {column}]"
 
 
 def _examples(arrays: Arrays, part: str) -> tuple[np.ndarray, np.ndarray, bool]:
     """The inputs, the targets, and whether the inputs were stored as whole numbers."""
     stored, y = as_examples(arrays[f"x_{part}"], f"x_{part}"), arrays[f"y_{part}"]
     x = checked_block(stored, f"x_{part}")
-    if y.shape not in ((len(x),), (len(x), 1)):
-        raise UsageError(f"y_{part} has shape {y.shape}. It needs one label or number for each of {len(x)} examples.")
-    return x, y.reshape(-1), stored.dtype.kind in "iu"
+    if y.ndim not in (1, 2) or len(y) != len(x) or y.size == 0:
+        raise UsageError(f"y_{part} has shape {y.shape}. It needs a label or numbers for each of {len(x)} examples.")
+    return x, y.reshape(len(x), -1), stored.dtype.kind in "iu"
 
 
-def _as_table(y: np.ndarray, name: str) -> Table:
+def _as_table(y: np.ndarray, name: str) -> tuple[Table, list[int]]:
+    """With the positions of its columns. Several targets are called y0, y1 and so on."""
     # Through text, a float32 is the number that it prints as.
     cells = y.astype(str).astype(np.float64) if y.dtype.kind == "f" else y if y.dtype.kind in "biu" else y.astype(str)
-    return of_arrays(name, ["y"], [pa.array(cells)], first_row=0)
+    indices = list(range(y.shape[1]))
+    names = [f"y{index}" for index in indices] if len(indices) > 1 else ["y"]
+    return of_arrays(name, names, [pa.array(np.ascontiguousarray(own)) for own in cells.T], first_row=0), indices
 
 
 def _split(x: np.ndarray, y: np.ndarray, target: Target, part: str) -> Split:
     if np.isnan(y).any():
-        raise UsageError(f"y_{part}[{int(np.isnan(y).argmax())}] is missing.")
+        raise UsageError(f"y_{part}[{int(np.isnan(y).any(1).argmax())}] is missing.")
     return Split.whole(torch.from_numpy(x), as_tensor(y, target), part)

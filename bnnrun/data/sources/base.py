@@ -19,7 +19,7 @@ from bnnrun.data.splits import Data, Split, Splits
 from bnnrun.data.streams import as_stream
 from bnnrun.data.tables.labels import Case
 from bnnrun.errors import UsageError
-from bnnrun.likelihoods.targets import fit_target
+from bnnrun.likelihoods.auto import fit_target
 from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 
 PATH_KEYS = ("path", "val_path", "test_path")

@@ -30,7 +30,8 @@ from bnnrun.data.tables.totals import without_totals
 from bnnrun.data.wild import Screen
 from bnnrun.errors import UsageError, some
 from bnnrun.files import file_digest
-from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_target, read_target
+from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_targets, read_targets
+from bnnrun.lists import listed, unquoted
 from bnnrun.options import FilePath, Text
 
 SERIAL_DAYS_HINT = " (if these are a spreadsheet's dates, save them as dates)"
@@ -50,7 +51,7 @@ class File:
 
 
 class Options(OwnDataOptions):
-    target: Text
+    target: Text  # one column, or several as a,b
     val_path: FilePath | None
     test_path: FilePath | None
     task: Task
@@ -70,21 +71,24 @@ class Options(OwnDataOptions):
     def read(self, target: Target | None) -> Examples:
         notes: list[str] = []
         files = {"train": (main := self._read(self.path, {}, notes))}
-        index, targets = main.table.require(self.target), {}
+        indices, targets = self._targets(main.table), {}
         if target is None:
-            are_labels = index in map(main.table.find, self.categorical)
-            targets["train"], target = read_target(main.table, index, self.task, main.notation, self.case, are_labels)
+            are_labels = not set(indices).isdisjoint(map(main.table.find, self.categorical))
+            targets["train"], target = read_targets(
+                main.table, indices, self.task, main.notation, self.case, are_labels
+            )
         else:
-            targets["train"] = match_target(main.table, index, target, main.notation)
+            targets["train"] = match_targets(main.table, indices, target, main.notation)
         for part, path in (("val", self.val_path), ("test", self.test_path)):
             if path:
                 files[part] = file = self._read(path, main.notation.shown, notes)
-                targets[part] = match_target(file.table, file.table.require(self.target), target, file.notation)
+                targets[part] = match_targets(file.table, self._targets(file.table), target, file.notation)
         notes += [describe_target(target), *self._unlabelled(files, targets)]
         parts = {}
         for part, y in targets.items():
-            if len(rows := np.flatnonzero(~np.isnan(y))) == 0:
-                raise UsageError(f"no row of {files[part].table.source} has a value in the target column.")
+            if len(rows := np.flatnonzero(~np.isnan(y).any(1))) == 0:
+                which = "every" if target.several else "the"
+                raise UsageError(f"no row of {files[part].table.source} has a value in {which} target column.")
             # The features come later, once the training rows have said how to read them.
             parts[part] = Split(torch.empty(0), torch.from_numpy(rows), as_tensor(y[rows], target), part)
         groups, time = self._structure(main, parts["train"].rows.numpy(), notes)
@@ -95,9 +99,28 @@ class Options(OwnDataOptions):
         encoder = partial(self._encode, files, groups, notes, warnings)
         return Examples(parts, target, content, encoder, notes, settled, warnings)
 
+    @property
+    def _listed_targets(self) -> list[str]:
+        return [unquoted(name) for name in listed(self.target)]
+
+    def _targets(self, table: Table) -> list[int]:
+        """A column's name may itself hold a comma."""
+        is_one = table.find(self.target) is not None or not self._listed_targets
+        indices = [table.require(name) for name in ([self.target] if is_one else self._listed_targets)]
+        if len(set(indices)) < len(indices):
+            raise UsageError(f"dataset.target={self.target} names a column twice.")
+        return indices
+
     def _read(self, path: str, usual: dict[str, str], notes: list[str]) -> File:
         sheet = self.sheet if path == self.path else None
-        reading = Reading([self.target], "dataset.", notes.append, self.encoding, sheet, likely_sheet=self.sheet)
+        reading = Reading(
+            [self.target, *self._listed_targets],
+            "dataset.",
+            notes.append,
+            self.encoding,
+            sheet,
+            likely_sheet=self.sheet,
+        )
         table = joined(list(read_blocks(Path(path), reading)))
         notation = Notation(lambda: [table], "dataset.", self.decimal, self.date_order, self.missing, usual)
         if self.totals == "auto":
@@ -106,17 +129,20 @@ class Options(OwnDataOptions):
 
     def _unlabelled(self, files: dict[str, File], targets: dict[str, np.ndarray]) -> Iterator[str]:
         for part, y in targets.items():
-            table, rows = files[part].table, np.flatnonzero(np.isnan(y))
-            if len(rows):
-                words = [word for word in table.text(table.require(self.target), rows).unique().to_pylist() if word]
+            table = files[part].table
+            for index, gaps in zip(self._targets(table), np.isnan(y).T, strict=True):
+                if len(rows := np.flatnonzero(gaps)) == 0:
+                    continue
+                words = [word for word in table.text(index, rows).unique().to_pylist() if word]
+                target = table.header[index].strip() if y.shape[1] > 1 else "a target"
                 where = f"{table.source}, row{'s' * (len(rows) > 1)} {some(table.row_numbers[rows])}"
                 marked = f"; marked {some(words)}" * bool(words)
-                yield f"Rows without a target: {len(rows):,}, left out ({where}{marked})"
+                yield f"Rows without {target}: {len(rows):,}, left out ({where}{marked})"
 
     def _structure(self, file: File, rows: np.ndarray, notes: list[str]) -> tuple[list[str], str | None]:
         """The names of the group columns, and of the time column."""
-        table, target = file.table, file.table.require(self.target)
-        inputs = {target, *map(table.require, self.categorical)}
+        table, targets = file.table, set(self._targets(file.table))
+        inputs = {*targets, *map(table.require, self.categorical)}
         if self.time == "auto":
             time = structure.find_time(table, rows, inputs, file.notation)
         else:
@@ -126,7 +152,7 @@ class Options(OwnDataOptions):
             groups, crossing = structure.find_groups(table, rows, inputs, file.notation)
         else:
             groups, crossing = [] if self.group == ["none"] else list(map(table.require, self.group)), []
-        if target in (*groups, time):
+        if targets & {*groups, time}:
             raise UsageError(f"the target {self.target!r} cannot also be dataset.group or dataset.time.")
         names = [name.strip() for name in table.header]
         if groups:
@@ -152,7 +178,7 @@ class Options(OwnDataOptions):
         if indices := [index for name in groups if (index := table.find(name)) is not None]:
             numbers = structure.group_numbers(table, indices, rows, file.notation)
             split = replace(split, unit=torch.from_numpy(numbers), grouped=True)
-        always = {table.require(self.target)}
+        always = set(self._targets(table))
         if time is not None and (index := table.find(time)) is not None:
             split = replace(split, time=torch.from_numpy(structure.times(table, index, rows, file.notation)))
             always.add(index)
@@ -189,7 +215,9 @@ class Options(OwnDataOptions):
             def place(part: str, row: int, name: str) -> str:
                 return files[part].table.place(files[part].table.require(name), row)
 
-            splits = Screen(place, notes, warnings, takes_gap_words=True)(splits, self.target, numbers)
+            main = files["train"].table
+            targets = [main.header[index] for index in self._targets(main)]
+            splits = Screen(place, notes, warnings, takes_gap_words=True)(splits, targets, numbers)
         for file in files.values():  # the text takes more memory than anything that follows
             file.table.columns.clear()
         pa.default_memory_pool().release_unused()
@@ -212,8 +240,8 @@ class Options(OwnDataOptions):
                 yield f"dataset.missing={word} matches no cell."
 
     def _fit_columns(self, file: File, groups: list[str], train: Split) -> dict[int, Column | str]:
-        """For each column but the target, how it is read or why it is left out."""
-        table = file.table
+        """For each column but the targets, how it is read or why it is left out."""
+        table, targets = file.table, self._targets(file.table)
         left_out = {table.require(name): "dataset.drop" for name in self.drop}
         left_out |= {table.require(name): "it names the groups" for name in groups}
         forced: dict[int, Spelling] = {table.require(name): "text" for name in self.categorical}
@@ -222,7 +250,7 @@ class Options(OwnDataOptions):
             index: left_out.get(index)
             or fit_column(table, index, train.rows.numpy(), file.notation, forced.get(index), self.case)
             for index in range(len(table.header))
-            if index != table.require(self.target)
+            if index not in targets
         }
         if not any(isinstance(own, Column) for own in readings.values()):
             reasons = (line.strip() for line in _described(file, readings, {}))

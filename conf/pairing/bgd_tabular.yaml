@@ -1,0 +1,14 @@
+# @package _global_
+method:
+  sigma0: 0.015
+  eta: 14.0
+  momentum: 0.9
+  schedule: linear
+  guard: 1.0
+model:
+  layers: 2
+likelihood:
+  damping: 1.0
+trainer:
+  batch_size: 64
+  budget: 600
