@@ -51,8 +51,8 @@ class Model:
         """
         if n is not None and n < 1:
             raise UsageError(f"n={n}: take one draw or more.")
-        shares = checked_levels(np.ravel(level).tolist())
-        probabilities = checked_quantiles(self.fitted, np.ravel(quantiles).tolist())
+        shares = checked_levels(_as_typed(level))
+        probabilities = checked_quantiles(self.fitted, _as_typed(quantiles))
         if new := [share for share in promised(shares, probabilities) if share not in self._warned_of]:
             self._warned_of.update(new)
             for warning in level_warnings(self.fitted, new):
@@ -67,14 +67,14 @@ class Model:
             frame.index = pd.Index([name for own, _ in blocks for name in own.columns[0].to_pylist()], name="file")
         return frame
 
-    def sample(self, x: Any, n: int = 100, seed: int = 0, **reading: str | None) -> np.ndarray:
+    def sample(self, x: Any, n: int = 100, seed: int | None = 0, **reading: str | None) -> np.ndarray:
         """`n` targets that may come for each input: inputs × n, and × targets if there are several.
 
         Each input's are drawn independently of the others'. `x` and `reading` are as in `predict`.
         """
         if not isinstance(n, int | np.integer) or n < 1:
             raise UsageError(f"n={n}: take one sample or more.")
-        generator = torch.Generator().manual_seed(seed)
+        generator = torch.Generator().manual_seed(int(np.random.default_rng(seed).integers(2**32)))
         splits = (Split.whole(block.raw) for block in self._blocks(x, **reading))
         drawn = torch.cat([samples(self.fitted, split, Passes(), int(n), generator) for split in splits], dim=1)
         return self.fitted.likelihood.samples_in_python(drawn.transpose(0, 1).contiguous())
@@ -85,6 +85,12 @@ class Model:
         elif not isinstance(x, pd.DataFrame):
             x = x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
         return Reader(self.fitted.schema.inputs, self.fitted.config.dataset, "", **reading).blocks(x)
+
+
+def _as_typed(shares: float | Sequence[float]) -> list[Any]:
+    """Through text, a float32 is the number that it prints as."""
+    values = np.ravel(shares)
+    return (values.astype(str).astype(float) if values.dtype.kind == "f" else values).tolist()
 
 
 def load(run: str | os.PathLike[str], device: str = "auto", trust_code: bool = False) -> Model:

@@ -50,6 +50,7 @@ class Calibration:
     slack: float
     scores: HeldOutScores | None
     drift: Drift | None
+    added: float | list[float] = 0.0
 
 
 @dataclass(frozen=True)

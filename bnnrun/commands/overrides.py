@@ -66,7 +66,7 @@ def read_arguments(words: list[str]) -> Arguments:
     for match in settings:
         key, value = match["key"], match["value"]
         if key in TEXT_KEYS and value != "null":
-            is_whole = value[:1] in ("'", '"') or (key == "dataset.target" and value[:1] + value[-1:] == "[]")
+            is_whole = value[:1] in ("'", '"') or key == "dataset.target"  # whose commas list several targets
             several = arguments.is_sweep and not Path(value).exists() and not is_whole
             value = ",".join(map(quoted, value.split(",") if several else [value]))
         elif key in LIST_KEYS:

@@ -139,7 +139,9 @@ class Target(Section):
     name: str = "y"
     mean: float = 0.0
     std: float = 1.0
+    kurtosis: float = 3.0
     lowest: float | None = None  # that is possible
+    highest: float | None = None
     unit: Literal["seconds"] | None = None
     label_type: LabelType = "text"
     suited: str = "gaussian"  # the likelihood that a number's training values ask for

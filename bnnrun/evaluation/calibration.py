@@ -1,7 +1,7 @@
 """Learning from held-out rows how far a model is to be believed: one factor, then each row's conformal score."""
 
 import math
-from functools import partial
+from collections.abc import Callable
 from statistics import fmean
 
 import torch
@@ -11,7 +11,7 @@ from bnnrun.data.splits import Data, joined
 from bnnrun.evaluation.drift import drift_rate, horizons, knots
 from bnnrun.evaluation.prediction import Passes, all_draws
 from bnnrun.fitted import Calibration, Drift, FittedModel, HeldOutScores
-from bnnrun.likelihoods.base import Correction, Likelihood
+from bnnrun.likelihoods.base import AS_DRAWN, Correction, Likelihood
 from bnnrun.likelihoods.targets import strata
 
 MOST_ROWS = 50_000
@@ -20,7 +20,7 @@ MOST_OUTPUTS = 20_000_000
 # evidence: a few dozen examples often hold none of the large errors, or no mistake at all.
 WIDENING_STD, NARROWING_STD = 0.5, 0.15
 # Held-out rows that have also chosen the epochs err less than new ones, as if about this many had been fitted.
-SPENT_ROWS = 15
+SPENT_ROWS, SPENT_BY_CHECK = 15, 0.25
 ROUGH_LOG_FACTORS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.4, 2.0, 3.0)
 
 
@@ -39,29 +39,35 @@ def calibrate(model: FittedModel, data: Data, passes: Passes) -> Calibration | N
         times = held.time.split([len(part) for part in parts])
         ahead = torch.cat([own > learned[-1] for own, learned in zip(times, known, strict=True)])
         horizon = torch.cat(list(map(horizons, times, known)))
-    evidence, rates, factors, surprises = len(joined(data.held).units.unique()), [], [], []
+    evidence, found = len(joined(data.held).units.unique()), []
     for own, drawn, y in likelihood.apart(draws, held.y):
-        errors = None if held.time is None else own.predictive(drawn).errors(y)
-        rates.append(0.0 if errors is None else drift_rate(errors, held, horizon, ahead, len(parts)))
-        growth = (1 + rates[-1] * horizon).sqrt()
-        factor = best_factor(own, drawn, y, growth)
+        added = best_added_noise(own, drawn, y) if held.grouped and own.sides == 2 else 0.0
+        errors = None if held.time is None else own.predictive(drawn, Correction(added=added)).errors(y)
+        rate = 0.0 if errors is None else drift_rate(errors, held, horizon, ahead, len(parts))
+        growth = (1 + rate * horizon).sqrt()
+        factor = best_factor(own, drawn, y, correction := Correction(growth=growth, added=added))
         if ahead.any():  # a forecast may err more than a row between known ones
-            factor = max(factor, best_factor(own, drawn[:, :, ahead], y[ahead], growth[ahead]))
-        factors.append(factor)
-        surprises.append(own.predictive(drawn, Correction(factor, growth, evidence)).surprise(y))
-    is_one = len(factors) == 1
-    drift = Drift(rates[0] if is_one else rates, horizon.max().item(), known) if any(rates) else None
+            later = correction._replace(growth=growth[ahead])
+            factor = max(factor, best_factor(own, drawn[:, :, ahead], y[ahead], later))
+        surprise = own.predictive(drawn, correction._replace(factor=factor, evidence=evidence)).surprise(y)
+        found.append((surprise, factor, added, rate))
+    surprises, *by_target = zip(*found, strict=True)
+    factors, additions, rates = (values[0] if len(values) == 1 else list(values) for values in by_target)
+    drift = Drift(rates, horizon.max().item(), known) if any(by_target[-1]) else None
     scores = HeldOutScores(torch.stack(surprises, dim=1).squeeze(1), strata(held.y), held.units, ahead)
-    slack = math.sqrt(1 + SPENT_ROWS / evidence) if model.config.trainer.keep_best else 1.0
-    return Calibration(factors[0] if is_one else factors, evidence, slack, scores, drift)
+    options = model.config.trainer
+    spent = options.keep_best * min(SPENT_ROWS, SPENT_BY_CHECK * (options.checks or math.inf))
+    return Calibration(factors, evidence, math.sqrt(1 + spent / evidence), scores, drift, additions)
 
 
-def best_factor(likelihood: Likelihood, draws: Tensor, y: Tensor, growth: Tensor | float = 1.0) -> float:
+def best_factor(likelihood: Likelihood, draws: Tensor, y: Tensor, given: Correction = AS_DRAWN) -> float:
     """The temperature or spread with the least NLL."""
-    from scipy.optimize import minimize_scalar
+    return _least(lambda log_factor: _cost(likelihood, draws, y, given, log_factor), -4, 5)
 
-    cost = partial(_cost, likelihood, draws, y, growth)
-    return math.exp(minimize_scalar(cost, bounds=(-4, 5), method="bounded", options={"xatol": 1e-3}).x)
+
+def best_added_noise(likelihood: Likelihood, draws: Tensor, y: Tensor) -> float:
+    """A network learns its groups by heart, and with them noise levels that say little of a new group's error."""
+    return _least(lambda log_noise: _cost(likelihood, draws, y, Correction(added=math.exp(log_noise)), 0), -7, 2)
 
 
 def epoch_score(likelihood: Likelihood, draws: Tensor, y: Tensor) -> float:
@@ -70,14 +76,20 @@ def epoch_score(likelihood: Likelihood, draws: Tensor, y: Tensor) -> float:
     for own, drawn, truth in likelihood.apart(draws, y):
         best = math.inf
         for log_factor in ROUGH_LOG_FACTORS:
-            if (cost := _cost(own, drawn, truth, 1.0, log_factor)) >= best:
+            if (cost := _cost(own, drawn, truth, AS_DRAWN, log_factor)) >= best:
                 break
             best = cost
         scores.append(own.epoch_score(best, drawn, truth))
     return fmean(scores)
 
 
-def _cost(likelihood: Likelihood, draws: Tensor, y: Tensor, growth: Tensor | float, log_factor: float) -> float:
+def _least(cost_of_log: Callable[[float], float], low: float, high: float) -> float:
+    from scipy.optimize import minimize_scalar
+
+    return math.exp(minimize_scalar(cost_of_log, bounds=(low, high), method="bounded", options={"xatol": 1e-3}).x)
+
+
+def _cost(likelihood: Likelihood, draws: Tensor, y: Tensor, given: Correction, log_factor: float) -> float:
     """The mean NLL, with the prior's penalty."""
-    nll = -likelihood.predictive(draws, Correction(math.exp(log_factor), growth)).log_prob(y).sum().item()
+    nll = -likelihood.predictive(draws, given._replace(factor=math.exp(log_factor))).log_prob(y).sum().item()
     return (nll + 0.5 * (log_factor / (WIDENING_STD if log_factor > 0 else NARROWING_STD)) ** 2) / len(y)

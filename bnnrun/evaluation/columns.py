@@ -13,11 +13,12 @@ from bnnrun.evaluation.familiarity import reasons
 from bnnrun.evaluation.prediction import Passes, summarize
 from bnnrun.fitted import FittedModel
 
+RAREST = 1e-11
 MOST_CELLS = 500_000  # of the network's outputs, in a block
 
 
 def checked_levels(shares: Sequence[float], kind: str = "level") -> list[float]:
-    if not shares or not all(isinstance(share, float) and 0 < share < 1 for share in shares):
+    if not shares or not all(isinstance(share, float) and RAREST <= share <= 1 - RAREST for share in shares):
         raise UsageError(
             f"a {kind} is a share between 0 and 1, such as 0.9, not {', '.join(map(repr, shares)) or '[]'}."
         )

@@ -115,7 +115,9 @@ def concatenated(summaries: Sequence[Summary]) -> Summary:
 def _correction(model: FittedModel, batch: Split) -> Correction:
     if (calibration := model.calibration) is None:
         return AS_DRAWN
-    return Correction(calibration.factor, growth(model, batch), calibration.evidence, calibration.slack)
+    return Correction(
+        calibration.factor, growth(model, batch), calibration.evidence, calibration.slack, calibration.added
+    )
 
 
 def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:

@@ -20,7 +20,7 @@ KINDS = ("total", "aleatoric", "epistemic")
 SHARES = ("accuracy", "balanced_accuracy", "auroc", "average_precision", "coverage95")
 MOST_NUMBERS = 20_000_000  # examples × outputs; a larger split is scored on a fixed sample
 TIME_STRETCHES = 10
-CLEAR_LEAD = 2  # standard errors
+CLEAR_LEAD, CLEAR_NLL_LEAD = 2, 5  # standard errors
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,11 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
         if name in figures["test"]
     }
     figures |= likelihood.details(summaries[0], test.y)
-    lead = likelihood.influences(baseline, test.y)[likelihood.loss] - influences[likelihood.loss]
+    of_baseline = likelihood.influences(baseline, test.y)
+    lead, nll_lead = (of_baseline[name] - influences[name] for name in (likelihood.loss, "nll"))
     figures["giveaways"] = giveaways(model, data.train)
     figures["warnings"] = [
-        *_baseline_warnings(lead, test, likelihood.baseline_name),
+        *_baseline_warnings(lead, nll_lead, test, likelihood.baseline_name),
         *likelihood.warnings(figures, data.train.y),
         *_agreement_warnings(model, test),
         *[f"With so many classes, these figures are of a fixed sample of {most:,} test examples."] * is_sampled,
@@ -136,7 +137,10 @@ def _agreement_warnings(model: FittedModel, test: Split) -> list[str]:
     ]
 
 
-def _baseline_warnings(lead: Tensor, test: Split, baseline: str) -> list[str]:
+def _baseline_warnings(lead: Tensor, nll_lead: Tensor, test: Split, baseline: str) -> list[str]:
+    """With a heavy tail, a few rows make the lead in squared error unsure however large it is."""
+    if lead.mean() > 0 and nll_lead.mean() > CLEAR_NLL_LEAD * standard_error(nll_lead, test):
+        return []
     if lead.mean() > CLEAR_LEAD * (error := standard_error(lead, test)):
         return []
     if lead.mean() > 0 and not math.isfinite(error):

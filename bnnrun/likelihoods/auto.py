@@ -15,6 +15,7 @@ from bnnrun.likelihoods.zeros import Zeros
 from bnnrun.options import parse_plugin
 
 NEAR_ZERO = 4  # standard deviations from the median
+FEWEST_AT_END = 3
 BELL_SKEW, BELL_KURTOSIS = 0.2, 0.4  # beyond two standard errors
 
 
@@ -45,8 +46,17 @@ def fit_target(target: Target, y: Tensor) -> Target:
         suited = next(iter(warps))
     else:
         suited = "gaussian" if _is_bell((y - mean) / std) else "skewed"
-    lowest = 0.0 if y.min() >= 0 else None
-    return target.model_copy(update={"mean": mean, "std": std, "lowest": lowest, "warps": warps, "suited": suited})
+    bounds = {"lowest": 0.0 if y.min() >= 0 else None, "highest": _highest(y)}
+    moments = {"mean": mean, "std": std, "kurtosis": ((y - mean) / std).pow(4).mean().item()}
+    return target.model_copy(update=bounds | moments | {"warps": warps, "suited": suited})
+
+
+def _highest(y: Tensor) -> float | None:
+    """Shares and percentages are known by several values that press against their end."""
+    if y.max() <= 0:
+        return 0.0
+    ends = (end for end in (1.0, 100.0) if y.min() >= 0 and y.max() <= end and (y >= 0.99 * end).sum() >= FEWEST_AT_END)
+    return next(ends, None)
 
 
 def _is_bell(z: Tensor) -> bool:

@@ -39,6 +39,7 @@ class Correction(NamedTuple):
     growth: Tensor | float = 1.0  # of each example's spread, with its distance in time from the training rows
     evidence: int | None = None  # how many independent rows said so
     slack: float = 1.0  # of intervals, for how those rows flatter the epochs that they chose
+    added: Any = 0.0  # noise that a number's draws all gain before the factor, on the network's scale; or a list
 
 
 AS_DRAWN = Correction()

@@ -81,7 +81,7 @@ class Counts(Positive):
         return lowest.double() + first, (second.double() - first.double().square()).clamp_(min=0)
 
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "RoundedDown":
-        return RoundedDown(self, self.latent(draws, correction), draws[..., -1].mean((0, 1)), 0.0)
+        return RoundedDown(self, self.latent(draws, correction), draws[..., -1].mean((0, 1)), self.bounds)
 
     def baseline(self, y: Tensor) -> Tensor:
         spread_out = y + (torch.arange(len(y))[:, None] + 0.5) / len(y)

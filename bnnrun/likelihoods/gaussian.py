@@ -25,6 +25,8 @@ class Options(LikelihoodOptions):
 class Gaussian(NumberLikelihood):
     """The noise is a second `output` of the network, the `residual` of the last epoch, or a number in data units."""
 
+    name = "gaussian"
+    purpose = "values that lie in a bell"
     noise_std: Tensor
 
     def __init__(self, target: Target, noise: Noise, mean_weight: float = 0.0, damping: float = 0.0) -> None:
@@ -51,9 +53,6 @@ class Gaussian(NumberLikelihood):
         nll = gaussian_nll(encoded[:, 0], mean, std).mean()
         return self.with_mean_term(nll, mean - encoded[:, 0], std * std) if self.mean_weight else Loss(nll, nll)
 
-    def description(self) -> list[str]:
-        return [f"Likelihood of {self.target.name}: gaussian"]
-
     def end_epoch(self, mean_nll: float) -> None:
         if self.noise == "residual":
             # The loss was ½·MSE/s² + log s + ½·log 2π with s fixed, so it tells the mean squared residual.
@@ -71,11 +70,11 @@ class Gaussian(NumberLikelihood):
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> Mixture:
         """The factor was fitted to single copies, so it leaves alone how far they are from each other."""
         means, stds = (part.contiguous() for part in draws.unbind(-1))
+        if correction.added:
+            stds = stds.hypot(stds.new_tensor(correction.added * self.std))
         centres, factor = means.mean(1, keepdim=True), correction.factor * correction.growth
         means = centres + factor * (means - centres)
-        return Mixture(
-            means.flatten(0, 1), (factor * stds).flatten(0, 1), len(draws), correction.slack, self.target.lowest
-        )
+        return Mixture(means.flatten(0, 1), (factor * stds).flatten(0, 1), len(draws), correction.slack, self.bounds)
 
     def baseline(self, y: Tensor) -> Tensor:
         return torch.stack([y.mean(), y.std(correction=0)])

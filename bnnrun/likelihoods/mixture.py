@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bnnrun.likelihoods.numbers import NumberPredictive
+from bnnrun.likelihoods.numbers import Bounds, NumberPredictive
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 FARTHEST_IN_FLOAT32 = 4.5
@@ -29,7 +29,7 @@ class Mixture(NumberPredictive):
     stds: Tensor
     copy_count: int = 1
     slack: float = 1.0
-    lowest: float | None = None
+    bounds: Bounds = (-math.inf, math.inf)
     weights: Tensor | None = None  # whose mean is 1; without them, the components are equally likely
 
     def copies(self) -> list["Mixture"]:

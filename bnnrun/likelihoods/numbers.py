@@ -20,13 +20,15 @@ SMALLEST_TAIL = 1e-300
 SMALLEST_NOISE = 1e-3
 # An interval that ends on a common value covers more than its level. Some rows must not pay for that without limit.
 MOST_TRIMMED_BY_TIES = 1.5
+HEAVY_KURTOSIS = 20  # past it, a row or two make a batch's squared error, and the mean's term fades
 GOLDEN = (math.sqrt(5) - 1) / 2
 LATTICE = 377  # points; a Fibonacci number spreads them most evenly
 ROWS_AT_ONCE = 512
+Bounds = tuple[float, float]
 
 
 class NumberPredictive(Predictive):
-    lowest: float | None
+    bounds: Bounds
     most_trimmed: ClassVar[float] = math.inf  # how many times its share a tail may become on held-out rows' word
 
     @abstractmethod
@@ -49,7 +51,7 @@ class NumberPredictive(Predictive):
         shape = (len(self.mean), count)
         pick = torch.rand(shape, generator=generator, dtype=torch.float64) if pick is None else pick
         values = self.at(pick, torch.randn(shape, generator=generator, dtype=torch.float64)).T
-        return values if self.lowest is None else values.clamp(min=self.lowest)
+        return values.clamp(*self.bounds)
 
     def crps(self, y: Tensor) -> Tensor:
         """Of a lattice of samples, which is within about a percent."""
@@ -78,8 +80,7 @@ class NumberPredictive(Predictive):
             tails = [own] * 2 if level.limits is None else (-level.limits).sigmoid().clamp(max=1 - 1e-12).tolist()
             ends = self.interval([min(tail, own * (self.most_trimmed if level.assured else 1)) for tail in tails])
             summary |= {name: ends[side] for name, side in _ends(level).items()}
-        if self.lowest is not None:
-            summary = {name: values.clamp(min=self.lowest) for name, values in summary.items()}
+        summary = {name: values.clamp(*self.bounds) for name, values in summary.items()}
         return summary | {"total": aleatoric + epistemic, "aleatoric": aleatoric, "epistemic": epistemic}
 
     def scores(self, y: Tensor) -> Summary:
@@ -101,11 +102,19 @@ class NumberLikelihood(Likelihood):
     sides = 2
     needs_float32 = True
     baseline_name = "the training rows' mean"
+    name: ClassVar[str]
+    purpose: ClassVar[str]
     encoded_width = 1
 
     def __init__(self, target: Target, mean_weight: float = 0.0, damping: float = 0.0) -> None:
         super().__init__(target)
-        self.mean_weight, self.damping = mean_weight, damping
+        self.mean_weight, self.damping = mean_weight * min(HEAVY_KURTOSIS / target.kurtosis, 1) ** 3, damping
+        lowest, highest = target.lowest, target.highest
+        self.bounds = (-math.inf if lowest is None else lowest, math.inf if highest is None else highest)
+
+    def description(self) -> list[str]:
+        below = "" if self.target.highest is None else f"; never above {self.target.highest:g}"
+        return [f"Likelihood of {self.target.name}: {self.name}, for {self.purpose}{below}"]
 
     def damped(self, means: Tensor, stds: Tensor) -> Tensor:
         """The same means, with less gradient where the noise is small. There it would throw plain steps out."""

@@ -13,7 +13,8 @@ from bnnrun.likelihoods.warped import Warped, WarpedOptions
 
 SMALLEST = 1e-30  # in knees
 FARTHEST_ZERO = 1000  # standard deviations; further off, float32 would lose the digits that vary
-HIGHEST_KNEE = 0.95  # as a quantile
+HIGHEST_KNEE = 0.95  # as a quantile, so that the largest values and those beyond them lie on the line
+LONGEST_LINE = 4  # knees; a longer one would crowd all other values
 
 
 class Positive(Warped):
@@ -38,6 +39,7 @@ class Positive(Warped):
         if y.min() <= 0 or y.mean() > FARTHEST_ZERO * y.std(correction=0) > 0:
             return None
         lowest, highest = y.median().item() / 16, y.kthvalue(math.ceil(HIGHEST_KNEE * len(y))).values.item()
+        highest = max(highest, y.max().item() / LONGEST_LINE)
         return cls.best_warp(y, 0.0, torch.logspace(math.log10(lowest), math.log10(highest), 12, dtype=y.dtype))
 
     def is_possible(self, y: Tensor) -> Tensor:

@@ -82,10 +82,10 @@ class Several(NumberLikelihood):
         return list(zip(self.parts.values(), draws.split(self.linked_widths, dim=-1), y.split(1, 1), strict=True))
 
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "Independent":
-        factors, parts = np.broadcast_to(correction.factor, len(self.parts)), list[Any]()
+        parts: list[Any] = []
         for index, (part, own) in enumerate(zip(self.parts.values(), draws.split(self.linked_widths, -1), strict=True)):
-            growth = correction.growth[index] if isinstance(correction.growth, Tensor) else correction.growth
-            parts.append(part.predictive(own, correction._replace(factor=factors[index].item(), growth=growth)))
+            by_target = (value[index] if isinstance(value, list | Tensor) else value for value in correction)
+            parts.append(part.predictive(own, Correction._make(by_target)))
         return Independent(parts, [part.std for part in self.target.several], draws.shape[0] * draws.shape[1])
 
     def baseline(self, y: Tensor) -> Tensor:

@@ -21,22 +21,10 @@ from bnnrun.errors import UsageError, some
 Task = Literal["auto", "classification", "regression"]
 REMEDY = "Correct or empty the cell, list its word in dataset.missing, or add dataset.task=classification."
 NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "?", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!")
-COUNT_WORDS = {
-    "count",
-    "counts",
-    "cnt",
-    "num",
-    "n",
-    "qty",
-    "quantity",
-    "total",
-    "visits",
-    "claims",
-    "goals",
-    "children",
-}
-CLASS_WORDS = {"class", "label", "type", "category", "code", "id", "cluster", "group", "digit", "species", "status"}
+COUNT_NAME = re.compile(r"^(n|num|number|total) .|\b(counts?|cnt|qty|quantity|visits|claims|goals|children)$| per ")
+CLASS_NAME = re.compile(r"\b(class|label|type|category|code|id|cluster|group|digit|species|status|outcome|diagnosis)$")
 LARGEST_FEW_COUNT = 200
+MOST_MISSED = 5  # rows
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?")
 
 
@@ -172,19 +160,21 @@ def _are_numbers(cells: Cells) -> bool:
 
 
 def _are_counts(y: np.ndarray, name: str) -> bool:
-    """Of a few whole numbers. The codes of classes come in any shares; counts rise to one peak and then thin out."""
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    """Of a few whole numbers. The codes of classes come in any shares; counts rise to one peak and then die out."""
+    name = " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     distinct = len(np.unique(y))
-    if distinct < 3 or y.min() < 0 or y.max() > LARGEST_FEW_COUNT or words & CLASS_WORDS:
+    if distinct < 3 or y.min() < 0 or y.max() > LARGEST_FEW_COUNT:
         return False
-    if words & COUNT_WORDS:
+    if COUNT_NAME.search(name):
         return True
     sizes = np.bincount(y.astype(int))[int(y.min()) :]
-    thins_out = sizes[-1] <= max(sizes.max() / 10, 2) and sizes.max() > len(y) / len(sizes) + 2 * sizes.mean() ** 0.5
+    has_peak = sizes.max() > sizes.mean() + 2 * sizes.mean() ** 0.5
+    next_size = sizes[-1] * min(sizes[-1] / max(sizes[-2], 1), 1)  # which counts would have, and the codes lack
+    dies_out = next_size <= MOST_MISSED and sizes[-1] <= max(sizes.max() / 10, 2)
     roots = np.sqrt(sizes[int(y.min() == 0) :])  # zeros may be a peak of their own; a root errs by a half
     slopes = (roots[roots.argmax() :], roots[roots.argmax() :: -1])
-    has_one_peak = all((side <= 1.15 * np.minimum.accumulate(side) + 2).all() for side in slopes)
-    return bool(distinct > 3 and thins_out and has_one_peak)
+    is_smooth = all((side <= 1.15 * np.minimum.accumulate(side) + 2).all() for side in slopes)
+    return bool(distinct > 3 and has_peak and dies_out and is_smooth and not CLASS_NAME.search(name))
 
 
 def _are_names(cells: Cells, task: Task) -> bool:

@@ -19,7 +19,7 @@ from bnnrun.data.schema import Target, Warp
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import AS_DRAWN, Correction, LikelihoodOptions, Loss, Noise
 from bnnrun.likelihoods.mixture import Mixture, gaussian_nll
-from bnnrun.likelihoods.numbers import SMALLEST_NOISE, NumberLikelihood, NumberPredictive, require_number
+from bnnrun.likelihoods.numbers import SMALLEST_NOISE, Bounds, NumberLikelihood, NumberPredictive, require_number
 
 GAUSSIANS = 3
 MOST_FITTED_VALUES = 20_000
@@ -45,8 +45,6 @@ class WarpedOptions(LikelihoodOptions):
 class Warped(NumberLikelihood):
     """The network gives each Gaussian's weight, mean and noise. A linked draw ends in its mean in the data's units."""
 
-    name: ClassVar[str]
-    purpose: ClassVar[str]
     outputs = 3 * GAUSSIANS
     encoded_width = 3  # the last is what the mean aims at, in knees
     noise_offsets: Tensor
@@ -156,6 +154,8 @@ class Warped(NumberLikelihood):
         """`chances` weighs the draws. The factor widens each Gaussian and parts a copy's draws, but leaves a draw's
         modes where they are. Drift is an error of its own, which adds to every Gaussian's variance."""
         weights, means, stds = draws.mT[:, :, : 3 * GAUSSIANS].split(GAUSSIANS, dim=2)
+        if correction.added:
+            stds = stds.hypot(stds.new_tensor(correction.added))
         if correction.factor != 1:
             of_draws = (weights * means).sum(2, keepdim=True)
             means = means + (correction.factor - 1) * (of_draws - of_draws.mean(1, keepdim=True))
@@ -169,7 +169,7 @@ class Warped(NumberLikelihood):
         return Mixture(means, stds, len(draws), correction.slack, weights=(weights / weights.mean(0)).contiguous())
 
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "WarpedMixture":
-        return WarpedMixture(self, self.latent(draws, correction), draws[..., -1].mean((0, 1)), self.target.lowest)
+        return WarpedMixture(self, self.latent(draws, correction), draws[..., -1].mean((0, 1)), self.bounds)
 
     def baseline(self, y: Tensor) -> Tensor:
         """A Gaussian for each third of the values."""
@@ -177,16 +177,13 @@ class Warped(NumberLikelihood):
         stds = 1.2 * thirds.std(1, correction=0) + self.warp.least_noise
         return torch.cat([torch.full_like(stds, 1 / GAUSSIANS), thirds.mean(1), stds, y.mean(0)])
 
-    def description(self) -> list[str]:
-        return [f"Likelihood of {self.target.name}: {self.name}, for {self.purpose} (likelihood=NAME overrules this)"]
-
 
 @dataclass(frozen=True)
 class WarpedMixture(NumberPredictive):
     likelihood: Warped
     latent: Mixture
     drawn_mean: Tensor  # widening a warped Gaussian would move its mean, and calibration must not move a prediction
-    lowest: float | None
+    bounds: Bounds
 
     @property
     def mean(self) -> Tensor:

@@ -50,7 +50,7 @@ class Zeros(Positive):
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "WithZeros":
         chances = draws[..., -2]
         latent = self.latent(draws, correction, chances)
-        return WithZeros(self, latent, draws[..., -1].mean((0, 1)), 0.0, chances.flatten(0, 1))
+        return WithZeros(self, latent, draws[..., -1].mean((0, 1)), self.bounds, chances.flatten(0, 1))
 
     def baseline(self, y: Tensor) -> Tensor:
         chance = ((y > 0).double().sum(0) + 0.5) / (len(y) + 1)

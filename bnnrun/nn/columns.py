@@ -12,6 +12,9 @@ BIN_PACE, SCALE_PACE, CODE_PACE = 3.0, 5.0, 3.0
 MARKER_SIZE = 2.0  # of a one-hot code, beside numbers that have a standard deviation of 1
 FORGOTTEN_SHARE = 0.2
 BULK = 1.5  # standard deviations
+# The squash is flatter at the edges than between them. This restores the slope of an evenly spread number.
+ONWARD_SLOPE = 1.25
+STRAIGHT_FOR = 3.0  # ranges; then growth is logarithmic, so that an absurd value gives finite outputs
 UNBOUNDED = (-math.inf, math.inf)
 FIRST_STEPS = 0.3  # the standard deviation of their sum
 NARROWEST_BIN = 1e-4
@@ -22,7 +25,7 @@ class ColumnEmbedding(nn.Module):
 
     A number with `edges` also gives `width` learned functions of itself, which are straight between them (Gorishniy,
     Rubachev, Babenko; arXiv 2203.05556). They alone then tell its tails, so that a slope learned in the bulk does not
-    multiply a rare extreme; past the training range, that slope goes on.
+    multiply a rare extreme. Past its outer edges all its inputs go on along the line from one edge to the other.
 
     A code gives a learned vector, and an unseen one gives a marker instead. Training hides some codes, so that the
     network learns what to make of that.
@@ -34,6 +37,9 @@ class ColumnEmbedding(nn.Module):
     stretch: Tensor
     bulk: Tensor
     range: Tensor
+    onward: Tensor
+    chord: Tensor
+    is_bin: Tensor
     binned: Tensor
     slopes: Tensor
     starts: Tensor
@@ -68,9 +74,11 @@ class ColumnEmbedding(nn.Module):
         fixed |= {"binned": torch.tensor(list(edges), dtype=torch.long), "slopes": slopes, "starts": starts}
         fixed |= {"usual": usual, "sizes": torch.tensor([1.0] * len(squashes) + [MARKER_SIZE] * markers)}
         fixed |= {"first_codes": counts.cumsum(0) - counts, "last_codes": counts - 1}
-        ends = [(edges[index][0], edges[index][-1]) if index in edges else UNBOUNDED for index in range(len(squashes))]
-        fixed["range"] = torch.tensor(ends).reshape(-1, 2).T
-        fixed["bulk"] = torch.where(fixed["range"].isinf(), fixed["range"], fixed["range"].clamp(-BULK, BULK))
+        outer = [(edges[index][0], edges[index][-1]) if index in edges else UNBOUNDED for index in range(len(squashes))]
+        ends = torch.tensor(outer).reshape(-1, 2).T
+        fixed["range"], fixed["bulk"] = (ends * std + mean).sinh(), ends.where(ends.isinf(), ends.clamp(-BULK, BULK))
+        fixed["onward"] = ONWARD_SLOPE / (std * (ends[1] - ends[0]))
+        fixed["chord"], fixed["is_bin"] = fixed["bulk"].diff(dim=0)[0].nan_to_num(posinf=0), (slopes > 0).float()
         for name, values in fixed.items():
             self.register_buffer(name, values.clone(), persistent=False)
         self.scales = nn.Parameter(torch.zeros(len(self.sizes))) if len(self.sizes) else None
@@ -86,14 +94,15 @@ class ColumnEmbedding(nn.Module):
                 scales = torch.addcmul(self.sizes, self.sizes, self.scales, value=SCALE_PACE)
                 plain = [markers] if self.counts[1] else []
                 if self.counts[0]:
-                    numbers = torch.addcmul(self.shift, _asinh((numbers - self.centre) / self.reach), self.stretch)
-                    plain.insert(0, numbers.clamp(*self.bulk) + (numbers - numbers.clamp(*self.range)))
+                    numbers, beyond = self._squashed(numbers)
+                    plain.insert(0, torch.addcmul(numbers.clamp(*self.bulk), beyond, self.chord))
                 parts.append(torch.cat(plain, dim=1) * scales)
             if self.steps is not None:
-                values = numbers.T.index_select(0, self.binned)[..., None]
+                values, beyond = (own.T.index_select(0, self.binned)[..., None] for own in (numbers, beyond))
                 filled = torch.addcmul(self.starts, values, self.slopes).clamp_(0, 1).sub_(self.usual)
                 steps = self.steps * (BIN_PACE * scales.index_select(0, self.binned))[:, None, None]
-                parts.append(torch.bmm(filled, steps).transpose(0, 1).flatten(1))
+                heights = torch.bmm(filled.addcmul_(beyond, self.is_bin), steps)
+                parts.append(heights.transpose(0, 1).flatten(1))
             if self.vectors is not None:
                 code = codes.round().long()
                 known = (code >= 0) & (code <= self.last_codes)
@@ -102,6 +111,13 @@ class ColumnEmbedding(nn.Module):
                 vectors = F.embedding(code * known + self.first_codes, self.vectors) * (CODE_PACE * known[..., None])
                 parts += [vectors.flatten(1), MARKER_SIZE * ~known]
         return torch.cat(parts, dim=1)
+
+    def _squashed(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """Within the outer edges; and by what share of the range between them each lies beyond."""
+        numbers = (numbers - self.centre) / self.reach
+        within = numbers.clamp(*self.range)
+        beyond = (numbers - within) * self.onward * (within * within + 1).rsqrt()
+        return torch.addcmul(self.shift, _asinh(within), self.stretch), STRAIGHT_FOR * _asinh(beyond / STRAIGHT_FOR)
 
 
 def _asinh(x: Tensor) -> Tensor:

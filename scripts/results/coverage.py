@@ -93,8 +93,7 @@ class Checks:
     def sampled(self, name: str, rows: int, *settings: str, far: bool = False) -> Callable[[], Row]:
         frame = pd.read_csv(self.data / f"suite/{name}.csv").sample(frac=1, random_state=self.seed)
         target = json.loads((self.data / "suite/suite.json").read_bytes())[name]["target"]
-        task = ["dataset.task=regression"] * (name in NUMBERS)  # a few rows of abalone's rings pass for classes
-        return partial(measure, frame[:rows], frame[rows : rows + FRESH_ROWS], target, *task, *settings, far=far)
+        return partial(measure, frame[:rows], frame[rows : rows + FRESH_ROWS], target, *settings, far=far)
 
     def small(self) -> Iterator[Job]:
         for rows, name in product((40, 60, 120, 240), NUMBERS):

@@ -6,6 +6,7 @@ import pytest
 from helpers import bnnrun, configure, refused, result_of, table_settings, train
 
 from bnnrun import load
+from bnnrun.commands.overrides import read_arguments
 from bnnrun.errors import UsageError
 
 QUICK = ["model.hidden=32", "model.layers=2", "trainer.max_steps=60", "trainer.folds=2"]
@@ -92,6 +93,9 @@ random = np.random.default_rng(0)
         ("y", random.integers(0, 10, 100), False),
         ("y", random.choice(7, 2000, p=[0.36, 0.48, 0.06, 0.01, 0.02, 0.03, 0.04]) + 1, False),
         ("y", random.choice([10, 20, 30, 40], 500, p=[0.6, 0.3, 0.08, 0.02]), False),
+        ("species_count", random.poisson(3, 200), True),
+        ("fault", random.choice(4, 1000, p=[0.8, 0.1, 0.06, 0.04]), False),
+        ("route_num", random.choice([1, 4, 7, 12], 200), False),
         ("class", random.poisson(1, 1000), False),
         ("count", random.integers(0, 2, 200), False),
     ],
@@ -99,6 +103,31 @@ random = np.random.default_rng(0)
 def test_counts_are_a_number_and_codes_are_classes(name, values, is_number):
     frame = pd.DataFrame({"x": np.linspace(0, 1, len(values)), name: values})
     assert (configure(*table_settings(frame, name)).load_data().schema.target.classes is None) == is_number
+
+
+@pytest.mark.parametrize(
+    ("shape", "bounds"), [(lambda a: 1 / (1 + np.exp(-4 * a)), (0, 1)), (lambda a: -np.exp(a), (-np.inf, 0))]
+)
+def test_shares_and_losses_stay_within_their_ends(shape, bounds):
+    frame = claims(300, 0)[["a"]].assign(y=lambda own: shape(own["a"] + random.normal(0, 0.5, 300)))
+    model, far = load(train(*table_settings(frame), *QUICK, "trainer.max_steps=10")), frame[["a"]] * 3
+    values = np.hstack(
+        [model.predict(far)[["prediction", "lower95", "upper95"]], model.sample(far, 20, seed=np.int64(1))]
+    )
+    assert bounds[0] <= values.min() and values.max() <= bounds[1]
+
+
+def test_a_target_over_many_orders_of_magnitude_is_predicted_at_each():
+    frame = claims(800, 0)[["a"]].assign(
+        y=lambda own: np.exp(4 * own["a"] + np.random.default_rng(1).normal(0, 0.3, 800))
+    )
+    model, a = load(train(*table_settings(frame), "trainer.folds=1")), np.array([-1.5, 0, 1])
+    assert np.log(model.predict(pd.DataFrame({"a": a}))["prediction"]).to_numpy() == pytest.approx(4 * a, abs=0.4)
+
+
+def test_a_sweep_keeps_several_targets_together():
+    assert read_arguments(["-m", "dataset.target=a,b"]).overrides == ["dataset.target='a,b'"]
+    assert read_arguments(["-m", "dataset.target='a','b'"]).overrides == ["dataset.target='a','b'"]
 
 
 def test_a_test_value_that_training_ruled_out_is_reported():

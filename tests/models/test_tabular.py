@@ -23,7 +23,7 @@ def shops(count, seed=0):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_a_table_and_resumes_exactly(method):
     settings = [*table_settings(shops(800)), *SMALL, f"method={method}", "trainer.epochs=12", "trainer.batch_size=64"]
-    settings += ["method.members=2"] * (method == "ensemble")
+    settings += ["method.members=2"] * (method == "ensemble") + ["trainer.epochs=40"] * (method == "bgd")
     run, stopped = train(*settings), interrupt_at(55, *settings)
     assert result_of(run)["model"] == "tabular" and result_of(run)["test"]["r2"] > 0.7
     assert bnnrun("resume", stopped) == 0
@@ -43,14 +43,21 @@ def test_a_category_that_was_never_seen_gets_the_usual_value_and_more_doubt():
 
 def test_a_numbers_embedding_interpolates_between_its_edges():
     edges = [-2.0, -0.5, 0.1, 3.0]
-    layer, x = ColumnEmbedding([(1.0, 2.0, 0.1, 0.5)], {0: edges}, 0, [], 2, 8), torch.linspace(-30, 30, 200)[:, None]
-    out, squashed = layer(x).detach().numpy(), (np.arcsinh((x[:, 0].numpy() - 1) / 2) - 0.1) / 0.5
+    squashed = np.linspace(-2, 3, 200)
+    layer = ColumnEmbedding([(1.0, 2.0, 0.1, 0.5)], {0: edges}, 0, [], 2, 8)
+    out = layer(torch.tensor(1 + 2 * np.sinh(0.1 + 0.5 * squashed)).float()[:, None]).detach().numpy()
     heights = BIN_PACE * np.vstack([np.zeros(2), layer.steps[0].detach().cumsum(0)])
     for own, height in zip(out[:, 1:].T, heights.T, strict=True):
         assert own - own[0] == pytest.approx(np.interp(squashed, edges, height), abs=1e-5)
-    assert out[:, 0] == pytest.approx(
-        np.interp(squashed, [-99, -2, -1.5, 1.5, 3, 99], [-98.5, -1.5, -1.5, 1.5, 1.5, 97.5]), abs=1e-4
-    )
+    assert out[:, 0] == pytest.approx(squashed.clip(-1.5, 1.5), abs=1e-5)
+
+
+def test_a_trend_goes_on_past_the_training_range():
+    year = np.repeat(np.arange(2010, 2025), 30)
+    frame = pd.DataFrame({"year": year, "y": 5 * (year - 2000) + np.random.default_rng(0).normal(size=450)})
+    out = load(train(*table_settings(frame), *SMALL)).predict(pd.DataFrame({"year": [2024, 2027, 1e300]}))
+    assert out["prediction"][1] - out["prediction"][0] == pytest.approx(15, rel=0.5)
+    assert np.isfinite(out.select_dtypes("float")).all(axis=None)
 
 
 def test_a_common_value_leaves_the_bins_to_the_others():

@@ -95,7 +95,11 @@ class Options(OwnDataOptions):
         parts = {part: self._tied(split, files[part], groups, time, notes) for part, split in parts.items()}
         warnings = list(_overlap_warnings(parts, files, groups))
         content = files_fingerprint(digest for path in self.paths.values() for digest in _digests(path))
-        settled = {"group": groups or ["none"], "time": time or "none"}
+        settled: dict[str, Any] = {"group": groups or ["none"], "time": time or "none"}
+        if target.several:  # in one spelling, so that runs on the same targets compare
+            settled["target"] = ",".join(
+                f'"{own.name}"' if "," in own.name else own.name for own in target.several
+            ).join("[]")
         encoder = partial(self._encode, files, groups, notes, warnings)
         return Examples(parts, target, content, encoder, notes, settled, warnings)
 
