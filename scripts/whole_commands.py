@@ -18,8 +18,9 @@ import pandas as pd
 ROOT = Path(__file__).parents[1]
 CNN = "method=ibnn model=cnn trainer.max_steps=100 dataset.limit=4000"
 FASHION = "dataset=fashion-mnist model.hidden=200 trainer.max_steps=900"
-# One split and named epochs, so that every commit trains the same model for as long.
-TABLE = "method=ibnn model=mlp dataset=table dataset.target=y dataset.val_fraction=0.1 dataset.path=../"
+OWN_DEFAULTS = "method=ibnn dataset=table dataset.target=y dataset.path=../"
+# One split, one Gaussian and named epochs, so that every commit trains the same model for as long.
+TABLE = f"model=mlp likelihood.noise=output dataset.val_fraction=0.1 {OWN_DEFAULTS}"
 CALL = """
 import sys, time, bnnrun, pandas
 model, rows = bnnrun.load("experiments/table"), pandas.read_csv("../300000.csv", nrows=int(sys.argv[1]))
@@ -41,6 +42,7 @@ class Work:
 
 
 RUNS = {"x3": "", "cnn": CNN, "table": f"{TABLE}5000.csv trainer.epochs=3"}
+RUNS |= {"defaults": f"{OWN_DEFAULTS}5000.csv trainer.epochs=3"}
 WORKS = {
     "train-x3": Work("train, the default", "train"),
     "train-cnn": Work("train cnn, 100 steps", f"train {CNN}", ("cifar-10-batches-py",)),
@@ -68,6 +70,11 @@ WORKS = {
     "predict-100": Work("predict, 100 rows", "predict table ../100.csv -o out.csv", ("100", "5000", "table")),
     "predict-300000": Work(
         "predict, 300,000 rows", "predict table ../300000.csv -o out.csv", ("300000", "5000", "table")
+    ),
+    "predict-defaults": Work(
+        "the same, with each commit's own table model",
+        "predict defaults ../300000.csv -o out.csv",
+        ("300000", "5000", "defaults"),
     ),
     "report": Work("report", "report", ("x3",)),
     "python-1": Work("predict in Python, one row", "1", ("300000", "5000", "table")),
