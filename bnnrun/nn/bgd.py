@@ -24,7 +24,8 @@ class BGD(Unguarded):
     KL by which the step moves the posterior, so the limit is in nats per example and does not depend on the size
     of the network. `guard=None` gives the published update.
 
-    With `momentum`, μ's step takes Nesterov's average of a in place of a. σ's update stays as it is.
+    With `momentum`, μ's step takes Nesterov's average of a in place of a. σ's update stays as it is, except that
+    no σ grows in a step that the guard changes.
 
     A step works in the gradients' own memory, and clears them.
     """
@@ -94,6 +95,8 @@ class BGD(Unguarded):
             torch._foreach_mul_(moves, (longest / length).clamp(max=1))
             torch._foreach_clamp_min_(h, -LARGEST_H)
             torch._foreach_clamp_max_(h, LARGEST_H)
+            if self.momentum:  # it prolongs an overshoot, in which a growing σ would loosen the guard itself
+                torch._foreach_maximum_(h, [LARGEST_H * (acts.to(h[0].dtype) - 1)] * len(h))
             factors = list(torch._foreach_mul(h, h))
         torch._foreach_add_(factors, 1)
         torch._foreach_sqrt_(factors)

@@ -1,7 +1,7 @@
 # @package _global_
 method:
   sigma0: 0.015
-  eta: 14.0
+  eta: 12.0
   momentum: 0.9
   schedule: linear
   guard: 1.0

@@ -66,3 +66,11 @@ def test_momentum_averages_the_means_step_alone():
         plain.step()
     # v is 0.1, then 0.39; the steps are 0.9·v + 0.1·a.
     assert mean.item() == pytest.approx(-0.25 * (0.19 + 0.651)) and sigma == plain_sigma < 0.5
+
+
+@pytest.mark.parametrize(("momentum", "gradient", "grows"), [(0.9, 1e4, False), (0.9, 1.0, True), (0.0, 1e4, True)])
+def test_with_momentum_a_guarded_step_lets_no_sigma_grow(momentum, gradient, grows):
+    mean, sigma = torch.zeros(2), torch.full((2,), 0.5)
+    mean.grad, sigma.grad = torch.full((2,), gradient), torch.tensor([-1.0, 1.0])
+    BGD([(mean, sigma)], batch_size=1, momentum=momentum).step()
+    assert sigma[1] < 0.5 and (sigma[0] > 0.5) == grows
