@@ -16,14 +16,16 @@ LEAST_ONEDNN_WORK = 3_000_000  # below it, oneDNN's fixed cost for a call outwei
 
 
 @contextmanager
-def computing(device: torch.device, work: float, threads: int | None = None) -> Iterator[None]:
+def computing(
+    device: torch.device, work: float, threads: int | None = None, least_shared: int = LEAST_SHARED_WORK
+) -> Iterator[None]:
     """For passes of about `work` multiplications. Every setting is put back afterwards."""
     with ExitStack() as stack, explaining_out_of_memory():
         if device.type == "cuda":
             stack.enter_context(_setting(torch.backends.cudnn, "benchmark", True))
         if device.type == "cpu":
             usual = torch.get_num_threads()
-            if (wanted := threads or (1 if work < LEAST_SHARED_WORK else usual)) != usual:
+            if (wanted := threads or (1 if work < least_shared else usual)) != usual:
                 torch.set_num_threads(wanted)
                 stack.callback(torch.set_num_threads, usual)
             if _onednn_is_faster_and_exact():

@@ -91,8 +91,8 @@ class FittedModel:
 
     def computing(self, rows: int) -> AbstractContextManager[None]:
         """The settings that suit passes of so many rows."""
-        threads = self.config.trainer.threads
-        return computing(self.device, rows * self.footprint.work, None if threads == "auto" else threads)
+        threads = None if self.config.trainer.threads == "auto" else self.config.trainer.threads
+        return computing(self.device, rows * self.footprint.work, threads, self.config.model.least_shared_work)
 
     @property
     def predicts_in_bf16(self) -> bool:

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import torch
 from torch import nn
 
+from bnnrun.arithmetic import LEAST_SHARED_WORK
 from bnnrun.data.schema import Inputs, Schema
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
@@ -21,6 +22,7 @@ class ModelOptions(Section):
     dropout: Fraction
     flattens: ClassVar[bool] = False  # whether every input has weights of its own
     takes_any_size: ClassVar[bool] = False  # of image, with the same weights
+    least_shared_work: ClassVar[int] = LEAST_SHARED_WORK
     _stored_code: bytes | None = None
 
     def code(self) -> bytes | None:

@@ -25,6 +25,7 @@ STRAIGHT = Spread(centre=0.0, reach=100.0, mean=0.0, std=0.01, edges=[])
 class Options(mlp.Options):
     bins: Annotated[int, Field(ge=2, le=1024)]
     embedding: Annotated[int, Field(ge=0, le=256)]
+    least_shared_work = 80_000_000  # its step is many small operations, which a second thread does not shorten
 
     def completed(self, schema: Schema, train: Split) -> Schema:
         inputs = _require_rows(schema.inputs)
