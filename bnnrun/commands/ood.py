@@ -16,10 +16,10 @@ from bnnrun.evaluation.detection import detection_metrics
 from bnnrun.evaluation.familiarity import distance
 from bnnrun.evaluation.noise import Corruption, sweeps
 from bnnrun.evaluation.prediction import Passes, score, summarize
-from bnnrun.evaluation.scoring import KINDS, metrics
+from bnnrun.evaluation.scoring import metrics
 from bnnrun.files import is_ours, read_json, require_replaceable, write_json, write_text
 from bnnrun.fitted import FittedModel
-from bnnrun.likelihoods.base import Summary
+from bnnrun.likelihoods.base import KINDS, Summary
 from bnnrun.reporting.check_plots import SWEEP_NAMES, plot_detection, plot_sweep
 from bnnrun.reporting.text import table
 from bnnrun.runs.folder import find_run

@@ -14,9 +14,8 @@ from bnnrun.evaluation.drift import drift_warnings
 from bnnrun.evaluation.giveaways import giveaway_warnings, giveaways
 from bnnrun.evaluation.prediction import USUAL, Passes, all_draws, concatenated, score, score_both_ways
 from bnnrun.fitted import FittedModel
-from bnnrun.likelihoods.base import USUAL_LEVEL, Level, Metrics, Summary
+from bnnrun.likelihoods.base import KINDS, USUAL_LEVEL, Level, Metrics, Summary
 
-KINDS = ("total", "aleatoric", "epistemic")
 SHARES = ("accuracy", "balanced_accuracy", "auroc", "average_precision", "coverage95")
 MOST_NUMBERS = 20_000_000  # examples × outputs; a larger split is scored on a fixed sample
 TIME_STRETCHES = 10

@@ -12,7 +12,8 @@ from torch import Generator, Tensor, nn
 from bnnrun.data.schema import Target
 from bnnrun.options import NonNegative, Positive, Section
 
-# One row an example, on the CPU. Always has `total`, `aleatoric` and `epistemic`; with targets also `nll`.
+KINDS = ("total", "aleatoric", "epistemic")  # of uncertainty
+# One row an example, on the CPU. Always has each of KINDS; with targets also `nll`.
 Summary = dict[str, Tensor]
 Metrics = dict[str, float | None]
 Noise = Literal["output", "residual"] | Positive

@@ -44,9 +44,6 @@ class Gaussian(NumberLikelihood):
             return mean, F.softplus(raw_noise.contiguous()) + SMALLEST_NOISE
         return outputs.squeeze(-1), self.noise_std.to(outputs.device).to(outputs.dtype)
 
-    def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        return self.training_loss(outputs, encoded).nll
-
     def training_loss(self, outputs: Tensor, encoded: Tensor) -> Loss:
         mean, std = self._mean_and_std(outputs.float())
         mean = self.damped(mean, std)

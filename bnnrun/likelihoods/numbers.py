@@ -116,6 +116,12 @@ class NumberLikelihood(Likelihood):
         below = "" if self.target.highest is None else f"; never above {self.target.highest:g}"
         return [f"Likelihood of {self.target.name}: {self.name}, for {self.purpose}{below}"]
 
+    @abstractmethod
+    def training_loss(self, outputs: Tensor, encoded: Tensor) -> Loss: ...
+
+    def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        return self.training_loss(outputs, encoded).nll
+
     def damped(self, means: Tensor, stds: Tensor) -> Tensor:
         """The same means, with less gradient where the noise is small. There it would throw plain steps out."""
         return means.detach().lerp(means, stds.detach().clamp(max=1) ** self.damping) if self.damping else means

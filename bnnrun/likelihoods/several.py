@@ -13,6 +13,7 @@ from bnnrun.data.schema import Target
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import (
     AS_DRAWN,
+    KINDS,
     Correction,
     Level,
     Likelihood,
@@ -24,7 +25,6 @@ from bnnrun.likelihoods.base import (
 )
 from bnnrun.likelihoods.numbers import NumberLikelihood, NumberPredictive
 
-KINDS = ("total", "aleatoric", "epistemic")
 AVERAGED = ("r2", "coverage95")
 OWN_HEADLINE = ("rmse", "r2", "coverage95", "width95")
 
@@ -63,9 +63,6 @@ class Several(NumberLikelihood):
 
     def encode(self, y: Tensor) -> Tensor:
         return torch.cat([part.encode(own) for part, own in zip(self.parts.values(), y.split(1, 1), strict=True)], 1)
-
-    def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        return self.training_loss(outputs, encoded).nll
 
     def training_loss(self, outputs: Tensor, encoded: Tensor) -> Loss:
         targets = encoded.split([part.encoded_width for part in self.parts.values()], dim=1)

@@ -120,9 +120,6 @@ class Warped(NumberLikelihood):
         with torch.no_grad():
             return mean, ((values - mean).square_() * weights).sum((0, 1))
 
-    def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        return self.training_loss(outputs, encoded).nll
-
     def training_loss(self, outputs: Tensor, encoded: Tensor) -> Loss:
         gaussians = self.gaussians(outputs)
         nll = -self.log_probs(*gaussians, encoded).mean()
