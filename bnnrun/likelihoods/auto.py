@@ -41,13 +41,15 @@ def fit_target(target: Target, y: Tensor) -> Target:
     if y.abs().max() > LARGEST_VALUE:
         raise UsageError(f"the target {target.name!r} has values over {LARGEST_VALUE:g}. Correct or scale them.")
     mean, std = y.mean().item(), y.std(correction=0).item()
+    z = (y - mean) / std
+    skew, kurtosis = z.pow(3).mean().item(), z.pow(4).mean().item()
     warps = {kind.name: warp for kind in (Counts, Positive, Zeros, Skewed) if (warp := kind.fit(y))}
     if "counts" in warps or (y.min() >= 0 and y.median() < NEAR_ZERO * std):
         suited = next(iter(warps))
     else:
-        suited = "gaussian" if _is_bell((y - mean) / std) else "skewed"
+        suited = "gaussian" if _is_bell(skew, kurtosis, len(y)) else "skewed"
     bounds = {"lowest": 0.0 if y.min() >= 0 else None, "highest": _highest(y)}
-    moments = {"mean": mean, "std": std, "kurtosis": ((y - mean) / std).pow(4).mean().item()}
+    moments = {"mean": mean, "std": std, "kurtosis": kurtosis}
     return target.model_copy(update=bounds | moments | {"warps": warps, "suited": suited})
 
 
@@ -59,6 +61,6 @@ def _highest(y: Tensor) -> float | None:
     return next(ends, None)
 
 
-def _is_bell(z: Tensor) -> bool:
-    skew, kurtosis, error = z.pow(3).mean().abs(), (z.pow(4).mean() - 3).abs(), math.sqrt(6 / len(z))
-    return bool(skew < BELL_SKEW + 2 * error and kurtosis < BELL_KURTOSIS + 4 * error)
+def _is_bell(skew: float, kurtosis: float, count: int) -> bool:
+    error = math.sqrt(6 / count)
+    return abs(skew) < BELL_SKEW + 2 * error and abs(kurtosis - 3) < BELL_KURTOSIS + 4 * error

@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from bnnrun.nn.optimizers import Unguarded
+from bnnrun.nn.optimizers import Unguarded, look_ahead
 
 # The guard lets σ change by a factor of at most 1.62 in one step.
 LARGEST_H = 0.5
@@ -81,9 +81,7 @@ class BGD(Unguarded):
         for mean in means:
             if "average" not in self.state[mean]:
                 self.state[mean]["average"] = torch.zeros_like(mean)
-        averages = [self.state[mean]["average"] for mean in means]
-        torch._foreach_lerp_(averages, gradients, 1 - self.momentum)
-        torch._foreach_lerp_(gradients, averages, self.momentum)
+        look_ahead(gradients, [self.state[mean]["average"] for mean in means], self.momentum)
 
     def _guarded(self, moves: list[Tensor], h: list[Tensor], longest: float) -> list[Tensor]:
         """Shortens `moves` where it must, and returns σ's factors."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from bnnrun.arithmetic import has_native_bf16
-from bnnrun.nn.optimizers import AdamW
+from bnnrun.nn.optimizers import AdamW, look_ahead
 
 POLYNOMIAL = (3.4445, -4.775, 2.0315)
 ITERATIONS = 4
@@ -45,8 +45,7 @@ class Muon(AdamW):
                 self.state[weight] = {"average": torch.zeros_like(weight), "step": weight.new_zeros(())}
         averages = [self.state[weight]["average"] for weight in weights]
         gradients = [cast(Tensor, weight.grad) for weight in weights]
-        torch._foreach_lerp_(averages, gradients, 1 - MOMENTUM)
-        torch._foreach_lerp_(gradients, averages, MOMENTUM)
+        look_ahead(gradients, averages, MOMENTUM)
         steps = orthogonal(torch.stack(gradients).flatten(2))
         size = STEP_SIZE * math.sqrt(len(weights[0]))
         for weight, step in zip(weights, steps, strict=True):

@@ -3,6 +3,7 @@
 from inspect import unwrap
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 
@@ -21,3 +22,9 @@ class AdamW(Unguarded, torch.optim.AdamW):
 
 class SGD(Unguarded, torch.optim.SGD):
     step = torch.no_grad()(unwrap(torch.optim.SGD.step))
+
+
+def look_ahead(gradients: list[Tensor], averages: list[Tensor], momentum: float) -> None:
+    """Nesterov's momentum, in place: the averages take in the gradients, which then become the step's direction."""
+    torch._foreach_lerp_(averages, gradients, 1 - momentum)
+    torch._foreach_lerp_(gradients, averages, momentum)

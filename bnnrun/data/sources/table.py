@@ -1,8 +1,7 @@
 """A user's own table: delimited text, JSON lines, a workbook or Parquet."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -21,20 +20,19 @@ from bnnrun.data.sources.base import Encoded, Examples, OwnDataOptions
 from bnnrun.data.splits import Split, Splits, files_fingerprint
 from bnnrun.data.tables import structure
 from bnnrun.data.tables.cells import Spelling
-from bnnrun.data.tables.columns import SAVED_INDEX, describe, encode, fit_column
+from bnnrun.data.tables.columns import SAVED_INDEX, encode, fit_column
 from bnnrun.data.tables.files import parquet_files, read_blocks
 from bnnrun.data.tables.layout import Reading
-from bnnrun.data.tables.notation import Notation, is_marked
-from bnnrun.data.tables.table import Table, joined
+from bnnrun.data.tables.notation import Notation
+from bnnrun.data.tables.remarks import File, column_notes, idle_gap_words, overlap_warnings, unlabelled_notes
+from bnnrun.data.tables.table import joined
+from bnnrun.data.tables.target_names import listed_names, one_spelling, target_columns
 from bnnrun.data.tables.totals import without_totals
 from bnnrun.data.wild import Screen
 from bnnrun.errors import UsageError, some
 from bnnrun.files import file_digest
 from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_targets, read_targets
-from bnnrun.lists import listed, unquoted
 from bnnrun.options import FilePath, Text
-
-SERIAL_DAYS_HINT = " (if these are a spreadsheet's dates, save them as dates)"
 
 
 def _listed(value: Any) -> Any:
@@ -42,12 +40,6 @@ def _listed(value: Any) -> Any:
 
 
 Names = Annotated[list[Text], BeforeValidator(_listed)]
-
-
-@dataclass(frozen=True)
-class File:
-    table: Table
-    notation: Notation
 
 
 class Options(OwnDataOptions):
@@ -71,7 +63,7 @@ class Options(OwnDataOptions):
     def read(self, target: Target | None) -> Examples:
         notes: list[str] = []
         files = {"train": (main := self._read(self.path, {}, notes))}
-        indices, targets = self._targets(main.table), {}
+        indices, targets = target_columns(main.table, self.target), {}
         if target is None:
             are_labels = not set(indices).isdisjoint(map(main.table.find, self.categorical))
             targets["train"], target = read_targets(
@@ -82,8 +74,10 @@ class Options(OwnDataOptions):
         for part, path in (("val", self.val_path), ("test", self.test_path)):
             if path:
                 files[part] = file = self._read(path, main.notation.shown, notes)
-                targets[part] = match_targets(file.table, self._targets(file.table), target, file.notation)
-        notes += [describe_target(target), *self._unlabelled(files, targets)]
+                targets[part] = match_targets(
+                    file.table, target_columns(file.table, self.target), target, file.notation
+                )
+        notes += [describe_target(target), *unlabelled_notes(files, self.target, targets)]
         parts = {}
         for part, y in targets.items():
             if len(rows := np.flatnonzero(~np.isnan(y).any(1))) == 0:
@@ -93,32 +87,18 @@ class Options(OwnDataOptions):
             parts[part] = Split(torch.empty(0), torch.from_numpy(rows), as_tensor(y[rows], target), part)
         groups, time = self._structure(main, parts["train"].rows.numpy(), notes)
         parts = {part: self._tied(split, files[part], groups, time, notes) for part, split in parts.items()}
-        warnings = list(_overlap_warnings(parts, files, groups))
+        warnings = list(overlap_warnings(parts, files, groups))
         content = files_fingerprint(digest for path in self.paths.values() for digest in _digests(path))
         settled: dict[str, Any] = {"group": groups or ["none"], "time": time or "none"}
         if target.several:  # in one spelling, so that runs on the same targets compare
-            settled["target"] = ",".join(
-                f'"{own.name}"' if "," in own.name else own.name for own in target.several
-            ).join("[]")
+            settled["target"] = one_spelling([part.name for part in target.several])
         encoder = partial(self._encode, files, groups, notes, warnings)
         return Examples(parts, target, content, encoder, notes, settled, warnings)
-
-    @property
-    def _listed_targets(self) -> list[str]:
-        return [unquoted(name) for name in listed(self.target)]
-
-    def _targets(self, table: Table) -> list[int]:
-        """A column's name may itself hold a comma."""
-        is_one = table.find(self.target) is not None or not self._listed_targets
-        indices = [table.require(name) for name in ([self.target] if is_one else self._listed_targets)]
-        if len(set(indices)) < len(indices):
-            raise UsageError(f"dataset.target={self.target} names a column twice.")
-        return indices
 
     def _read(self, path: str, usual: dict[str, str], notes: list[str]) -> File:
         sheet = self.sheet if path == self.path else None
         reading = Reading(
-            [self.target, *self._listed_targets],
+            [self.target, *listed_names(self.target)],
             "dataset.",
             notes.append,
             self.encoding,
@@ -131,21 +111,9 @@ class Options(OwnDataOptions):
             table = without_totals(table, notation, notes.append)
         return File(table, notation)
 
-    def _unlabelled(self, files: dict[str, File], targets: dict[str, np.ndarray]) -> Iterator[str]:
-        for part, y in targets.items():
-            table = files[part].table
-            for index, gaps in zip(self._targets(table), np.isnan(y).T, strict=True):
-                if len(rows := np.flatnonzero(gaps)) == 0:
-                    continue
-                words = [word for word in table.text(index, rows).unique().to_pylist() if word]
-                target = table.header[index].strip() if y.shape[1] > 1 else "a target"
-                where = f"{table.source}, row{'s' * (len(rows) > 1)} {some(table.row_numbers[rows])}"
-                marked = f"; marked {some(words)}" * bool(words)
-                yield f"Rows without {target}: {len(rows):,}, left out ({where}{marked})"
-
     def _structure(self, file: File, rows: np.ndarray, notes: list[str]) -> tuple[list[str], str | None]:
         """The names of the group columns, and of the time column."""
-        table, targets = file.table, set(self._targets(file.table))
+        table, targets = file.table, set(target_columns(file.table, self.target))
         inputs = {*targets, *map(table.require, self.categorical)}
         if self.time == "auto":
             time = structure.find_time(table, rows, inputs, file.notation)
@@ -182,7 +150,7 @@ class Options(OwnDataOptions):
         if indices := [index for name in groups if (index := table.find(name)) is not None]:
             numbers = structure.group_numbers(table, indices, rows, file.notation)
             split = replace(split, unit=torch.from_numpy(numbers), grouped=True)
-        always = set(self._targets(table))
+        always = set(target_columns(table, self.target))
         if time is not None and (index := table.find(time)) is not None:
             split = replace(split, time=torch.from_numpy(structure.times(table, index, rows, file.notation)))
             always.add(index)
@@ -206,21 +174,21 @@ class Options(OwnDataOptions):
         readings = {} if inputs else self._fit_columns(files["train"], groups, splits.train)
         columns = inputs.columns if inputs else [own for own in readings.values() if isinstance(own, Column)]
         features = {part: encode(file.table, columns, file.notation) for part, file in files.items()}
-        warnings += self._idle_gap_words(files)
+        warnings += idle_gap_words(files, self.missing)
         starts = accumulate((len(column.feature_categories) for column in columns), initial=0)
         numbers = {
             column.name: {part: values[:, start] for part, values in features.items()}
             for column, start in zip(columns, starts, strict=False)
             if not column.categories
         }
-        notes += ["Columns:", *_described(files["train"], readings, numbers)]
+        notes += ["Columns:", *column_notes(files["train"], readings, numbers)]
         if self.wild == "auto":
 
             def place(part: str, row: int, name: str) -> str:
                 return files[part].table.place(files[part].table.require(name), row)
 
             main = files["train"].table
-            targets = [main.header[index] for index in self._targets(main)]
+            targets = [main.header[index] for index in target_columns(main, self.target)]
             splits = Screen(place, notes, warnings, takes_gap_words=True)(splits, targets, numbers)
         for file in files.values():  # the text takes more memory than anything that follows
             file.table.columns.clear()
@@ -235,17 +203,9 @@ class Options(OwnDataOptions):
                 notes.append(f"Scaled by the bulk of their values, with far ones drawn in: {some(squashed, 20)}")
         return Encoded(inputs, {part: inputs.standardize(values) for part, values in features.items()}, splits)
 
-    def _idle_gap_words(self, files: dict[str, File]) -> Iterator[str]:
-        for word in self.missing:
-            if not any(
-                word in file.notation.matched or any(is_marked(cells, [word]).any() for cells in file.table.columns)
-                for file in files.values()
-            ):
-                yield f"dataset.missing={word} matches no cell."
-
     def _fit_columns(self, file: File, groups: list[str], train: Split) -> dict[int, Column | str]:
         """For each column but the targets, how it is read or why it is left out."""
-        table, targets = file.table, self._targets(file.table)
+        table, targets = file.table, target_columns(file.table, self.target)
         left_out = {table.require(name): "dataset.drop" for name in self.drop}
         left_out |= {table.require(name): "it names the groups" for name in groups}
         forced: dict[int, Spelling] = {table.require(name): "text" for name in self.categorical}
@@ -257,25 +217,9 @@ class Options(OwnDataOptions):
             if index not in targets
         }
         if not any(isinstance(own, Column) for own in readings.values()):
-            reasons = (line.strip() for line in _described(file, readings, {}))
+            reasons = (line.strip() for line in column_notes(file, readings, {}))
             raise UsageError(f"{table.source} has no column to learn from. {some(reasons)}")
         return readings
-
-
-def _described(
-    file: File, readings: dict[int, Column | str], numbers: dict[str, dict[str, np.ndarray]]
-) -> Iterator[str]:
-    for index, own in readings.items():
-        if isinstance(own, Column):
-            gaps = (
-                file.notation.gaps(file.table.columns[index])
-                if own.categories
-                else np.isnan(numbers[own.name]["train"])
-            )
-            hint = SERIAL_DAYS_HINT * (own.kind == "number" and structure.may_be_days(numbers[own.name]["train"]))
-            yield f"  {own.name}: {describe(own, int(gaps.sum()))}{hint}"
-        else:
-            yield f"  {file.table.header[index].strip() or f'column {index + 1}'}: left out ({own})"
 
 
 def _digests(path: Path) -> list[bytes]:
@@ -283,21 +227,3 @@ def _digests(path: Path) -> list[bytes]:
     if not path.is_dir():
         return [file_digest(path)]
     return [os.fsencode(file.parent.relative_to(path)) + file_digest(file) for file in parquet_files(path)]
-
-
-def _overlap_warnings(parts: dict[str, Split], files: dict[str, File], groups: list[str]) -> Iterator[str]:
-    """Of the user's own validation and test files."""
-    main, learned = files["train"], parts["train"].time
-    for part, file in files.items():
-        if part == "train":
-            continue
-        for name in groups:
-            if (index := file.table.find(name)) is not None:
-                known = structure.group_names(main.table, main.table.require(name), main.notation)
-                if shared := known & structure.group_names(file.table, index, file.notation):
-                    yield (
-                        f"{file.table.source} shares {len(shared):,} values of {name} with the training file: "
-                        "its figures will not hold for new groups."
-                    )
-        if (own := parts[part].time) is not None and learned is not None and own.median() < learned.max():
-            yield f"{file.table.source} is not later than the training file: its figures will not hold for a forecast."
