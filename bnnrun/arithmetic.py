@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from bnnrun.devices import explaining_out_of_memory
 # first, which makes a small network several times slower once another process is busy.
 LEAST_SHARED_WORK = 15_000_000
 LEAST_ONEDNN_WORK = 3_000_000  # below it, oneDNN's fixed cost for a call outweighs its speed
+_available = ContextVar[int | None]("available threads", default=None)
 
 
 @contextmanager
@@ -28,10 +30,16 @@ def computing(
             if (wanted := threads or (1 if work < least_shared else usual)) != usual:
                 torch.set_num_threads(wanted)
                 stack.callback(torch.set_num_threads, usual)
+                stack.callback(_available.reset, _available.set(_available.get() or usual))
             if _onednn_is_faster_and_exact():
                 route = "bf16" if work >= LEAST_ONEDNN_WORK else "ieee"
                 stack.enter_context(_setting(torch.backends.mkldnn.matmul, "fp32_precision", route))  # type: ignore[attr-defined]
         yield
+
+
+def available_threads() -> int:
+    """As they were before `computing` took some away."""
+    return _available.get() or torch.get_num_threads()
 
 
 def has_native_bf16(device: torch.device) -> bool:

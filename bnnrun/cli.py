@@ -77,6 +77,7 @@ def build_parser() -> Parser:
     ood.add_argument(
         "--against", nargs="+", action="extend", default=[], metavar="DATASET_OR_PATH", help="foreign data"
     )
+    ood.add_argument("--corruptions", action="store_true", help="also blur, JPEG and seven more, at five severities")
     predict = predicting(on_a_run(add("predict", "predict with uncertainty for new inputs"), optional=False))
     predict.add_argument("input", metavar="INPUT", help="a table, an image, a folder of images, or .npz or .npy")
     predict.add_argument("-o", "--output", metavar="OUT.csv", help="where to write (default: standard output)")

@@ -23,6 +23,7 @@ class TrainerOptions(Section):
     max_steps: Count | None
     accumulate: Count
     draws: Count
+    mirror: bool
     folds: Annotated[int, Field(ge=1, le=100)] | Literal["auto"]
     keep_best: bool
     checks: Count | None
@@ -52,7 +53,8 @@ class Config(Section):
 
     def load_data(self, schema: Schema | None = None) -> Data:
         folds = self.trainer.folds
-        data = self.dataset.load(None if folds == "auto" else folds, schema)
+        dataset = self.dataset if schema else self.dataset.for_side(self.model.own_side)
+        data = dataset.load(None if folds == "auto" else folds, schema)
         return data if schema else replace(data, schema=self.model.completed(data.schema, data.train))
 
     def settled_likelihood(self, target: Target) -> LikelihoodOptions:

@@ -1,7 +1,7 @@
 """What training gives, and everything else takes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bnnrun.arithmetic import computing, has_native_bf16, in_bf16
+from bnnrun.arithmetic import available_threads, computing, has_native_bf16, in_bf16
 from bnnrun.config import Config
 from bnnrun.data.schema import Schema
+from bnnrun.data.splits import Split
 from bnnrun.devices import CPU, private_randomness, seed_device, stream_seed
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import Likelihood
 from bnnrun.methods.base import Method, Problem
+from bnnrun.models.frozen import FrozenNetwork
 from bnnrun.nn.footprint import Footprint, measuring
 from bnnrun.options import parse
 
@@ -80,28 +82,53 @@ class FittedModel:
     def preprocess(self) -> nn.Module:
         return self.schema.inputs.preprocessor().to(self.device)
 
+    @cached_property
+    def frozen(self) -> FrozenNetwork | None:
+        return self.config.model.frozen(self.schema.inputs, self.device)
+
+    def extract(self, images: Tensor) -> Tensor:
+        """The frozen backbone's features of preprocessed images."""
+        assert self.frozen is not None
+        threads = self._threads or available_threads()
+        with computing(self.device, math.inf, threads), in_bf16(self.device, self._has_bf16):
+            return self.frozen(images)
+
+    def prepared(self, split: Split) -> tuple[Split, Callable[[Tensor], Tensor]]:
+        """The examples, and what makes the network's inputs of a batch of them."""
+        if self.frozen is None:
+            return split, self.preprocess
+        known = self.frozen.of(
+            split, lambda stored: self.extract(self.preprocess(stored.to(self.device))), self._has_bf16
+        )
+        return replace(split, source=known), nn.Identity()
+
     @property
     def footprint(self) -> Footprint:
         """Of one draw for one example."""
         if (copy := self.copies[0]).footprint is None:
             with self.evaluating(), measuring(copy) as footprint:
-                copy.draws(torch.zeros(1, *self.schema.inputs.shape, device=self.device), range(1))
+                shape = self.config.model.input_shape(self.schema.inputs)
+                copy.draws(torch.zeros(1, *shape, device=self.device), range(1))
             copy.footprint = footprint
         return copy.footprint
 
     def computing(self, rows: int) -> AbstractContextManager[None]:
         """The settings that suit passes of so many rows."""
-        threads = None if self.config.trainer.threads == "auto" else self.config.trainer.threads
-        return computing(self.device, rows * self.footprint.work, threads, self.config.model.least_shared_work)
+        return computing(self.device, rows * self.footprint.work, self._threads, self.config.model.least_shared_work)
+
+    @property
+    def _threads(self) -> int | None:
+        return None if self.config.trainer.threads == "auto" else self.config.trainer.threads
+
+    @property
+    def _has_bf16(self) -> bool:
+        """Hardware without it would take far longer to differ by rounding alone."""
+        return self.config.trainer.precision == "bf16" and has_native_bf16(self.device)
 
     @property
     def predicts_in_bf16(self) -> bool:
-        """Hardware without it would take far longer to differ by rounding alone."""
-        return (
-            self.config.trainer.precision == "bf16"
-            and has_native_bf16(self.device)
-            and not self.likelihood.needs_float32
-        )
+        """Of the network that learns. A head is too small to gain."""
+        return self._has_bf16 and self.frozen is None and not self.likelihood.needs_float32
 
     def in_own_precision(self) -> AbstractContextManager[Any]:
         return in_bf16(self.device, self.predicts_in_bf16)
@@ -160,10 +187,10 @@ class FittedModel:
         return cls(config, schema, copies, device, calibration, familiarity)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A user's own classes cannot be pickled, so the pickle carries their source."""
+        """A user's own classes cannot be pickled, so the pickle carries their source, as it does a backbone."""
         config = self.config
-        if (code := config.model.code()) is not None:
-            config = config.model_copy(update={"model": config.model.with_code(code)})
+        if (kept := config.model.kept()) is not None:
+            config = config.model_copy(update={"model": config.model.with_kept(kept)})
         return FittedModel.from_values, (self.to_values(), config, self.device)
 
 

@@ -4,7 +4,7 @@ defaults:
   - likelihood: auto
   - method: bgd  # ibnn for your own data
   - dataset: x3-regression  # cifar10 for an image model
-  - model: mlp  # tabular for a table or feature rows
+  - model: mlp  # tabular for a table or feature rows, pretrained for a folder of images
   - optional pairing: ${method}_${model}
   - optional recipe: ${method}_${model}_${dataset}
   - override hydra/job_logging: none
@@ -31,6 +31,7 @@ likelihood:
   noise: null  # of a Gaussian: output, residual or a value; null follows the method
   mean_weight: 1.0  # of a number's squared error beside its NLL, where the noise varies between rows
   damping: 0.0  # there, a mean's gradient is multiplied by its noise to this power
+  smoothing: 0.0  # the share of a class's label that training spreads over all classes
   calibrate: true
 
 trainer:
@@ -40,6 +41,7 @@ trainer:
   max_steps: null
   accumulate: 1
   draws: 64
+  mirror: false  # each draw averages its outputs for an image and its mirror image
   folds: 1  # cross-fitted copies; auto for your own data
   keep_best: false
   checks: null  # on held-out rows in a fold, about; null is every epoch

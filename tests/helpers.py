@@ -125,3 +125,12 @@ def assert_same_run(first, second):
     assert_identical(weights_of(first), weights_of(second))
     assert result_of(first)["test"] == result_of(second)["test"]
     assert (first / "history.csv").read_text() == (second / "history.csv").read_text()
+
+
+def tiny_backbone(name="test_resnet.r160_in1k"):
+    """The settings for one of timm's smallest architectures, with random weights in a local file."""
+    import timm
+    from safetensors.torch import save_file
+
+    save_file(timm.create_model(name).state_dict(), f"{name}.safetensors")
+    return f"model.backbone={name}.safetensors", "model.side=32"

@@ -140,6 +140,7 @@ def test_pooled_noise_is_normal_and_fresh_at_each_place():
 def test_pooling_and_the_roc_curve_are_the_libraries_own():
     for side in (8, 9):
         assert torch.equal(MaxPool()(x := torch.randn(2, 3, side, 12)), F.max_pool2d(x, 2, ceil_mode=True))
+        assert torch.equal(MaxPool(rounds_up=False)(x[..., :11]), F.max_pool2d(x[..., :11], 2, ceil_mode=side < 4))
     scores = np.random.default_rng(0).integers(9, size=50)
     expected = roc_curve(np.arange(50) < 20, scores, drop_intermediate=False)[:2]
     np.testing.assert_allclose(flagged_shares(scores[:20], scores[20:]), expected, atol=1e-12)

@@ -20,6 +20,7 @@ from helpers import (
     prepare,
     result_of,
     table_settings,
+    tiny_backbone,
     train,
     weights_of,
 )
@@ -77,6 +78,18 @@ def a_table_with_every_likelihood(method, state):
     pd.testing.assert_frame_equal(on_gpu, on_cpu, rtol=1e-3)
 
 
+def the_other_image_models(model, state):
+    own = {"quicknet": ["model.widths=[4]", "dataset.augment=light", "trainer.mirror=true", "method.entropy=1"]}
+    backbone = ["model=pretrained", *tiny_backbone(), f"model.finetune={model == 'finetuned'}"]
+    run = train(
+        "method=ibnn", *SMALL[1:], *(["model=quicknet", *own[model]] if model in own else backbone), device="cuda"
+    )
+    x = np.random.default_rng(0).integers(256, size=(5, 8, 8), dtype=np.uint8)
+    on_gpu, on_cpu = (load(run, device).predict(x).filter(like="p_") for device in ("cuda", "cpu"))
+    pd.testing.assert_frame_equal(on_gpu, on_cpu, atol=1e-4)
+    assert model != "frozen" or bnnrun("ood", run, "--device", "cuda", "--limit", 2, "--corruptions") == 0
+
+
 def running_out_of_memory_is_a_message(method, state):
     choose_device("cuda")
     assert state.used == set(), "choosing a device must not open a context, as every rank would on GPU 0"
@@ -88,6 +101,7 @@ def running_out_of_memory_is_a_message(method, state):
 CHECKS = [(check, method) for check in (every_command, a_step_never_waits) for method in METHODS]
 CHECKS += [(a_cpu_run_of_numbers_opens_on_the_gpu, "bgd"), (running_out_of_memory_is_a_message, "sgd")]
 CHECKS += [(a_table_with_every_likelihood, method) for method in ("ibnn", "bgd")]
+CHECKS += [(the_other_image_models, model) for model in ("quicknet", "frozen", "finetuned")]
 entered = ExitStack()
 
 

@@ -21,6 +21,8 @@ from bnnrun.errors import UsageError, first_line, suggest
 if TYPE_CHECKING:
     from bnnrun.config import Config
 
+OmegaConf.register_new_resolver("if", lambda holds, then, otherwise: then if holds else otherwise, replace=True)
+
 
 def run_hydra(job: Callable[[DictConfig], Any], arguments: Arguments) -> None:
     argv = ["bnnrun train", *arguments.overrides, *arguments.flags]

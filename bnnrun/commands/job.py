@@ -67,6 +67,8 @@ def run_job(
         config = settled(asked, data)
         if resume is None and asked.likelihood.noise is not None and config.likelihood.noise is None:
             raise UsageError(f"likelihood.noise does nothing with likelihood={config.likelihood.name}. Leave it out.")
+        if config.likelihood.smoothing and config.likelihood.name != "categorical":
+            raise UsageError("likelihood.smoothing is for classes. Set it to 0.")
         introduction = _introduction(config, data, device)
         folder, complete = ranks.from_leader(lambda: claim(stack, config, data, reset, resume))
         on_folder(folder)

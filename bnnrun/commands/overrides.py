@@ -14,7 +14,7 @@ from bnnrun.lists import listed, unquoted
 
 GROUPS = ("method", "model", "dataset")
 # Users' own text, which Hydra's grammar would refuse (~, =, brackets, accents) or change (2024_01 into 202401).
-TEXT_KEYS = {"name", "out", "device", "model.source"}
+TEXT_KEYS = {"name", "out", "device", "model.source", "model.backbone"}
 TEXT_KEYS |= {
     f"dataset.{key}" for key in ("root", "path", "val_path", "test_path", "target", "time", "encoding", "sheet")
 }
@@ -73,8 +73,13 @@ def read_arguments(words: list[str]) -> Arguments:
             value = f"[{','.join(map(quoted, listed(value)))}]"
         arguments.overrides.append(f"{match['sign']}{key}={value}")
     arguments.overrides.extend(_implied_by_recipe(given))
-    if not any(word.startswith("model=") for word in arguments.overrides) and _has_rows(given):
-        arguments.overrides.insert(0, "model=tabular")
+    if not any(word.startswith("model=") for word in arguments.overrides):
+        if _has_rows(given):
+            arguments.overrides.insert(0, "model=tabular")
+        elif given.get("dataset") == "images":
+            # Settings that only mlp has say which model is meant.
+            is_mlp = given.keys() & {"model.hidden", "model.layers", "model.init"}
+            arguments.overrides.insert(0, "model=mlp" if is_mlp else "model=pretrained")
     return arguments
 
 

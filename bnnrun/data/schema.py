@@ -21,6 +21,7 @@ class ImageInputs(Section):
     mean: list[float]
     std: list[float]
     deep_range: list[float] = [0, 65_535]  # the values of a 16-bit or floating-point file that become black and white
+    whitening: list[list[float]] = []  # filters for patches of normalised pixels, for a model that asks
 
     @property
     def shape(self) -> tuple[int, ...]:

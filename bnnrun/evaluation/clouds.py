@@ -1,4 +1,4 @@
-"""A Gaussian fitted to a sample of points, and distances from it."""
+"""A Gaussian fitted to a sample of points, or the sample itself, and distances from them."""
 
 import math
 
@@ -10,6 +10,8 @@ from bnnrun.devices import CPU, private_randomness, seed_device
 Cloud = dict[str, Tensor]
 DIRECTIONS = 128
 RIDGE = 0.01  # of the mean variance; without it, a direction in which the data hardly varies would decide everything
+MOST_KEPT_NUMBERS = 4_000_000
+POINTS_A_RANK = 1000
 
 
 def fit_cloud(points: Tensor, used: Tensor, clip: float = math.inf) -> Cloud:
@@ -44,6 +46,17 @@ def beyond_range(points: Tensor, cloud: Cloud) -> Tensor:
     """How far each coordinate lies outside the cloud's `low` and `high`, which rises at `pace` with time."""
     late = (points[:, int(cloud["time_input"]), None] - cloud["latest"]).clamp(min=0)
     return torch.maximum(points - cloud["high"] - late * cloud["pace"], cloud["low"] - points).clamp(min=0)
+
+
+def fit_neighbours(points: Tensor) -> Cloud:
+    return {"points": points[:: points.numel() // MOST_KEPT_NUMBERS + 1].half()}
+
+
+def to_neighbour(points: Tensor, cloud: Cloud) -> Tensor:
+    """To the nearest point after a thousandth of the cloud (Sun et al.; arXiv 2204.06507)."""
+    known, rank = cloud["points"].float(), len(cloud["points"]) // POINTS_A_RANK + 1
+    parts = points.float().split(max(MOST_KEPT_NUMBERS // len(known), 1))
+    return torch.cat([torch.cdist(own, known).topk(rank, largest=False).values[:, -1] for own in parts]).double()
 
 
 def _centred(points: Tensor, cloud: Cloud) -> Tensor:

@@ -4,7 +4,7 @@ Each copy has clouds of its own training examples, and the limits come from the 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,15 @@ from torch.nn import functional as F
 from bnnrun.data.division import hold_out
 from bnnrun.data.schema import RowInputs
 from bnnrun.data.splits import Data, Fold, Split, joined
-from bnnrun.evaluation.clouds import Cloud, beyond_range, fit_cloud, mahalanobis, shares_of_distance
+from bnnrun.evaluation.clouds import (
+    Cloud,
+    beyond_range,
+    fit_cloud,
+    fit_neighbours,
+    mahalanobis,
+    shares_of_distance,
+    to_neighbour,
+)
 from bnnrun.evaluation.conformal import conformal_limit
 from bnnrun.evaluation.drift import time_feature
 from bnnrun.evaluation.prediction import USUAL, Passes, batches, concatenated
@@ -24,8 +32,10 @@ from bnnrun.fitted import Familiarity, FittedModel
 from bnnrun.methods.base import Method
 
 FLAGGED_SHARE = 0.05
+NEIGHBOURS_WEIGHT = 10  # in that share, beside 1 for any other distance: only they notice a new class
 MOST_NUMBERS = 10_000_000  # of the examples that are fitted
 MOST_ROWS, MOST_IMAGES = 20_000, 2000
+NEIGHBOURS_AN_IMAGE = 5  # they are looked for among this many times as many
 # Columns with long tails get a limit of their own, or they would set a useless one for all the rest.
 HEAVY_KURTOSIS = 8
 WIDEST_RANGE = 6  # standard deviations from the mean: one freak value must not make all smaller ones ordinary
@@ -36,7 +46,10 @@ REASONS = {
     "tail": "far outside the training range of {}",
     "pixels": "pixels far from the training images",
     "features": "network features far from the training images",
+    "drawn features": "network features far from the training images",
+    "neighbours": "network features far from those of the nearest training images",
 }
+MEASURES = {"neighbours": to_neighbour}
 
 
 def fit_familiarity(model: FittedModel, data: Data) -> Familiarity:
@@ -48,11 +61,11 @@ def fit_familiarity(model: FittedModel, data: Data) -> Familiarity:
     for index, (train, own) in enumerate(folds):
         assert own is not None
         single = model.only(index)
-        points = concatenated([_views(single, x)[0] for x, _ in batches(single, train.sample(most))])
         if isinstance(inputs, RowInputs):
-            clouds.append({"row": _fit_rows(inputs, points["row"], clocks, time_feature(model))})
+            points = torch.cat([x.cpu().double() for x, _ in batches(single, train.sample(most))])
+            clouds.append({"row": _fit_rows(inputs, points, clocks, time_feature(model))})
         else:
-            clouds.append({view: fit_cloud(values, torch.tensor(True)) for view, values in points.items()})
+            clouds.append(_fit_images(single, train.sample(NEIGHBOURS_AN_IMAGE * most), most))
         held.append(own.sample(most))
         found += [own for own, _ in _distances(replace(single, familiarity=Familiarity(clouds[-1:], {})), held[-1])]
     return Familiarity(clouds, _limits(concatenated(found), joined(held).units))
@@ -90,8 +103,10 @@ def reasons(model: FittedModel, split: Split, passes: Passes = USUAL) -> np.ndar
 
 
 def _limits(found: dict[str, Tensor], units: Tensor) -> dict[str, float]:
-    """The distances share the flagged inputs about evenly."""
-    edges = {kind: values.quantile(1 - FLAGGED_SHARE / len(found)).item() + 1e-6 for kind, values in found.items()}
+    """The distances share the flagged inputs by their weights."""
+    weights = {kind: NEIGHBOURS_WEIGHT if kind == "neighbours" else 1 for kind in found}
+    shares = {kind: FLAGGED_SHARE * weight / sum(weights.values()) for kind, weight in weights.items()}
+    edges = {kind: values.quantile(1 - shares[kind]).item() + 1e-6 for kind, values in found.items()}
     for kind in edges.keys() & {"range", "tail"}:
         # Just past the range is ordinary, though rare; and a freak row or two must not make far past it ordinary.
         most = max(FAR_PAST_RANGE, found[kind].quantile(1 - FLAGGED_SHARE, interpolation="lower").item())
@@ -104,7 +119,10 @@ def _limits(found: dict[str, Tensor], units: Tensor) -> dict[str, float]:
 
 def _over_limits(model: FittedModel, found: dict[str, Tensor]) -> Tensor:
     assert model.familiarity is not None
-    return torch.stack([values / model.familiarity.limits[kind] for kind, values in found.items()])
+    ratios = {kind: values / model.familiarity.limits[kind] for kind, values in found.items()}
+    if "neighbours" in ratios:  # within their limits, the others would only blur its ranking
+        ratios = {kind: own if kind == "neighbours" else own * (own > 1) for kind, own in ratios.items()}
+    return torch.stack(list(ratios.values()))
 
 
 def _distances(model: FittedModel, split: Split, passes: Passes = USUAL) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
@@ -113,7 +131,9 @@ def _distances(model: FittedModel, split: Split, passes: Passes = USUAL) -> Iter
     for x, _ in batches(model, split, passes):
         by_copy = []
         for views, clouds in zip(_views(model, x), model.familiarity.clouds, strict=True):
-            by_copy.append({view: mahalanobis(points, clouds[view]) for view, points in views.items()})
+            by_copy.append(
+                {view: MEASURES.get(view, mahalanobis)(points, clouds[view]) for view, points in views.items()}
+            )
             if "row" in views:  # in a wide table one wild column is lost among the rest
                 by_copy[-1] |= {
                     kind: _by_column(kind, views["row"], clouds["row"]).amax(1) for kind in ("range", "tail")
@@ -133,27 +153,57 @@ def _typical(by_copy: list[Tensor]) -> Tensor:
 
 def _views(model: FittedModel, x: Tensor) -> list[dict[str, Tensor]]:
     """For each copy: the row itself; or an image's pixels, and what enters the network's last Linear layer."""
-    if x.dim() == 2:
+    if isinstance(model.schema.inputs, RowInputs):
         return [{"row": x.cpu().double()}] * len(model.copies)
+    if model.frozen is not None:
+        return [_of_features(x)] * len(model.copies)
     pixels = F.adaptive_avg_pool2d(x.cpu(), (min(x.shape[2], 32), min(x.shape[3], 32))).flatten(1).double()
     with model.evaluating(), model.in_own_precision():
-        return [{"pixels": pixels} | _features(copy, x) for copy in model.copies]
+        return [{"pixels": pixels} | _network_views(model, copy, x) for copy in model.copies]
 
 
-def _features(method: Method[Any], x: Tensor) -> dict[str, Tensor]:
-    last: dict[str, Tensor] = {}
+def _network_views(model: FittedModel, copy: Method[Any], x: Tensor) -> dict[str, Tensor]:
+    if model.familiarity and "drawn features" in model.familiarity.clouds[0]:  # as a run of format 1 has them
+        return {"drawn features": _features(copy, lambda x: copy.draws(x, range(1)), x)[0]}
+    found = _features(copy, copy.noiseless, x)
+    if model.config.trainer.mirror:
+        found += _features(copy, copy.noiseless, x.flip(3))
+    return _of_features(torch.stack(found).sum(0)) if found else {}
+
+
+def _of_features(features: Tensor) -> dict[str, Tensor]:
+    """At length 1, since a foreign image's are often short, and so near the centre of the cloud."""
+    return dict.fromkeys(("features", "neighbours"), F.normalize(features.cpu().double()))
+
+
+def _features(method: Method[Any], run: Callable[[Tensor], object], x: Tensor) -> list[Tensor]:
+    """Empty where the network has no Linear layer."""
+    last: list[Tensor] = []
 
     def keep(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         if arguments and len(arguments[0]) == len(x):
-            last["features"] = arguments[0]
+            last[:] = arguments[:1]
 
     hooks = [module.register_forward_pre_hook(keep) for module in method.modules() if isinstance(module, nn.Linear)]
     try:
-        method.draws(x, range(1))
+        run(x)
     finally:
         for hook in hooks:
             hook.remove()
-    return {view: values.flatten(1).cpu().double() for view, values in last.items()}
+    return [values.flatten(1).cpu().double() for values in last]
+
+
+def _fit_images(model: FittedModel, train: Split, most: int) -> dict[str, Cloud]:
+    """Gaussians of about `most` of the images, and the features of them all."""
+    step = math.ceil(len(train) / most)
+    parts = (_views(model, x)[0] for x, _ in batches(model, train))
+    points = concatenated(
+        [{view: own if view == "neighbours" else own[::step].clone() for view, own in part.items()} for part in parts]
+    )
+    return {
+        view: fit_neighbours(own) if view == "neighbours" else fit_cloud(own, torch.tensor(True))
+        for view, own in points.items()
+    }
 
 
 def _fit_rows(inputs: RowInputs, points: Tensor, clocks: Tensor, time: int | None) -> Cloud:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,7 +14,8 @@ from bnnrun.evaluation.conformal import conformal_level
 from bnnrun.evaluation.drift import growth
 from bnnrun.evaluation.noise import Corruption
 from bnnrun.fitted import FittedModel
-from bnnrun.likelihoods.base import AS_DRAWN, USUAL_LEVEL, Correction, Level, Summary
+from bnnrun.likelihoods.base import AS_DRAWN, KINDS, USUAL_LEVEL, Correction, Level, Summary
+from bnnrun.models.frozen import IMAGES_AT_ONCE
 from bnnrun.ranks import ALONE, Ranks
 
 # A pass takes the rows whose widest layer stays near the cache, or enough to be worth reading the weights for.
@@ -74,6 +76,18 @@ def score_both_ways(model: FittedModel, split: Split, passes: Passes = USUAL) ->
     return _summaries(model, split, passes, None, ways if model.calibration else ways[:1], scored=True)
 
 
+def novelty(model: FittedModel, split: Split, passes: Passes = USUAL) -> Summary:
+    """Each score of the prediction that should be higher for a foreign input."""
+    parts = []
+    with model.evaluating(), passes.computing(model, len(split)):
+        for x, batch in batches(model, split, passes):
+            predictive = model.likelihood.predictive(_draws(model, x, passes), _correction(model, batch))
+            summary = predictive.summary(())
+            parts.append({kind: summary[kind] for kind in KINDS} | predictive.novelty())
+            passes.on_progress(len(x))
+    return concatenated(parts)
+
+
 def all_draws(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:
     """Copies × draws × examples × parameters. For small splits only."""
     with model.evaluating(), passes.computing(model, len(split)):
@@ -101,15 +115,23 @@ def batches(
     own = split.select(passes.ranks.share(len(split)))
     drawn_rows = min(MOST_DRAWN_ROWS, MOST_DRAWN_NUMBERS // model.likelihood.outputs)
     size = min(passes.rows(model), max(drawn_rows // model.draw_count(passes.n), 1))
+    if corruption is not None:  # behind a frozen backbone, the images are far larger than the network's inputs
+        size = min(size, max(MOST_HELD // own.source[0].numel(), 1))
+    ready, prepare = model.prepared(own) if corruption is None else (own, partial(_corrupted, model, corruption))
     for start in range(0, len(own), size):
         index = slice(start, start + size)
-        stored = own.examples(index).to(model.device)
-        x = model.preprocess(stored) if corruption is None else corruption(stored, model.preprocess)
+        x = prepare(ready.examples(index).to(model.device))
         yield own.permuted(x, index), own.select(index)
 
 
 def concatenated(summaries: Sequence[Summary]) -> Summary:
     return {key: torch.cat([summary[key] for summary in summaries]) for key in summaries[0]}
+
+
+def _corrupted(model: FittedModel, corruption: Corruption, stored: Tensor) -> Tensor:
+    if model.frozen is None:
+        return corruption(stored, model.preprocess)
+    return torch.cat([model.extract(corruption(own, model.preprocess)) for own in stored.split(IMAGES_AT_ONCE)])
 
 
 def _correction(model: FittedModel, batch: Split) -> Correction:
@@ -123,10 +145,12 @@ def _correction(model: FittedModel, batch: Split) -> Correction:
 def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:
     together, copies = max(passes.rows(model) // len(x), 1), []
     if model.predicts_in_bf16:  # draws that share a pass round in another way, and the batch's size would show
-        together, x = 1, x.bfloat16() if model.config.model.code() is None else x
+        together, x = 1, x if model.config.model.is_users_code else x.bfloat16()
     for copy, indices in zip(model.copies, model.draw_indices(passes.n), strict=True):
         with model.in_own_precision():
             outputs = copy.draws(x, indices, together).cpu().float()
+            if model.config.trainer.mirror:
+                outputs = (outputs + copy.draws(x.flip(3), indices, together).cpu()) / 2
         if not outputs.isfinite().all():
             raise RunFailed("the network's predictions are not finite: training has diverged.")
         copies.append(copy.likelihood.link(outputs))

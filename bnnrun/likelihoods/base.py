@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Generator, Tensor, nn
 
 from bnnrun.data.schema import Target
-from bnnrun.options import NonNegative, Positive, Section
+from bnnrun.options import Fraction, NonNegative, Positive, Section
 
 KINDS = ("total", "aleatoric", "epistemic")  # of uncertainty
 # One row an example, on the CPU. Always has each of KINDS; with targets also `nll`.
@@ -79,6 +79,10 @@ class Predictive(ABC):
         """Signed, and in standard deviations; None where an error has no direction."""
         return None
 
+    def novelty(self) -> Summary:
+        """Beside the kinds of uncertainty, what else should be higher for a foreign input."""
+        return {}
+
     def scores(self, y: Tensor) -> Summary:
         return {"nll": -self.log_prob(y)}
 
@@ -91,6 +95,7 @@ class Likelihood(nn.Module, ABC):
     headline: dict[str, str]  # the closing summary's metrics with their titles, the main one first
     plots: ClassVar[tuple[str, ...]]  # of reporting/run_plots.py
     loss: ClassVar[str]  # the metric by which a model must beat the baseline
+    calibration_metric: ClassVar[str]
     baseline_name: ClassVar[str]
     outputs: int
     strata = 1
@@ -195,6 +200,7 @@ class LikelihoodOptions(Section):
     calibrate: bool
     mean_weight: NonNegative
     damping: Annotated[float, Field(ge=0, le=2)]
+    smoothing: Fraction
 
     @abstractmethod
     def settled(self, target: Target, usual_noise: Noise) -> "LikelihoodOptions":

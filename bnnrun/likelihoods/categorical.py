@@ -21,6 +21,7 @@ from bnnrun.likelihoods.base import (
     Level,
     Likelihood,
     LikelihoodOptions,
+    Loss,
     Metrics,
     Noise,
     Predictive,
@@ -43,7 +44,7 @@ class Options(LikelihoodOptions):
         return self.model_copy(update={"noise": None})
 
     def build(self, target: Target) -> "Categorical":
-        return Categorical(target)
+        return Categorical(target, self.smoothing)
 
 
 class Categorical(Likelihood):
@@ -60,15 +61,21 @@ class Categorical(Likelihood):
     }
     plots = ("reliability", "confusion", "ranking")
     loss = "nll"
+    calibration_metric = "ece"
     baseline_name = "the training rows' class shares"
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, smoothing: float = 0.0) -> None:
         super().__init__(target)
+        self.smoothing = smoothing
         self.classes = require_classes(target, "likelihood=categorical")
         self.outputs = self.strata = len(self.classes)
 
     def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         return F.cross_entropy(outputs.float(), encoded[:, 0])
+
+    def training_loss(self, outputs: Tensor, encoded: Tensor) -> Loss:
+        nll = self.nll(outputs, encoded)
+        return Loss(nll.lerp(-outputs.float().log_softmax(1).mean(), self.smoothing) if self.smoothing else nll, nll)
 
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "MeanSoftmax":
         """After n rows without a mistake, the chance of one is 1 / (n + 2): no prediction claims more than that.
@@ -214,6 +221,10 @@ class MeanSoftmax(Predictive):
             "epistemic": (total - aleatoric).clamp(min=0),
             **{f"set{level.name}": self._set(level) for level in levels},
         }
+
+    def novelty(self) -> Summary:
+        """The energy (Liu et al.; arXiv 2010.03759) is of the logits before calibration, as in the literature."""
+        return {"max_probability": 1 - self.mean.amax(1), "energy": -self.logits.logsumexp(2).double().mean(0)}
 
     def _set(self, level: Level) -> Tensor:
         # Where classes separate, the limits lie among scores that differ by rounding alone.

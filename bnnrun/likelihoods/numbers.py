@@ -99,6 +99,7 @@ class NumberLikelihood(Likelihood):
     }
     plots = ("predictions",)
     loss = "mse"
+    calibration_metric = "coverage95"
     sides = 2
     needs_float32 = True
     baseline_name = "the training rows' mean"

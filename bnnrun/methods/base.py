@@ -17,7 +17,7 @@ from bnnrun.nn.muon import Muon, hidden_weights
 from bnnrun.nn.optimizers import SGD, AdamW
 from bnnrun.options import NonNegative, Positive, Section
 
-Schedule = Literal["decay", "linear", "constant"]
+Schedule = Literal["decay", "linear", "cycle", "constant"]
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,10 @@ class Method(nn.Module, ABC, Generic[Own]):
             outputs.append(self.draw(x, index))
         return torch.stack(outputs)
 
+    def noiseless(self, x: Tensor) -> Tensor:
+        """The outputs of one network at the posterior's centre, whose features measure distance."""
+        return self.draws(x, range(1))[0]
+
     def diagnostics(self, optimizer: Any, steps: int) -> dict[str, float]:
         """Figures for history.csv, asked for after each epoch of `steps` steps."""
         return {}
@@ -166,9 +170,10 @@ class VariationalMethod(GradientMethod[OwnGradient]):
 
 
 def rate_factor(progress: float, schedule: Schedule = "decay") -> float:
-    """`decay` is flat until half of the run, down to 1% at nine tenths, then flat."""
+    """`decay` is flat until half of the run, down to 1% at nine tenths, then flat. `cycle` peaks at half."""
     decayed = 1 - 0.99 * min(max((progress - 0.5) / 0.4, 0), 1)
-    return {"decay": decayed, "linear": 1 - progress, "constant": 1.0}[schedule]
+    cycled = min(0.1 + 1.8 * progress, 2 * (1 - progress))
+    return {"decay": decayed, "linear": 1 - progress, "cycle": cycled, "constant": 1.0}[schedule]
 
 
 def kl_weight(progress: float) -> float:

@@ -75,6 +75,9 @@ class BayesianGradientDescent(Method[Options]):
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.posterior.portable_draw(x)
 
+    def noiseless(self, x: Tensor) -> Tensor:
+        return self.posterior.network(x)
+
     def diagnostics(self, optimizer: BGD, steps: int) -> dict[str, float]:
         guard_rate = optimizer.guarded_steps.item() / steps
         optimizer.guarded_steps.zero_()

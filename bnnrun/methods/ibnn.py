@@ -18,6 +18,7 @@ class Options(GradientOptions):
     samples: Annotated[int, Field(ge=1, le=1024)]
     prior_std: Positive
     spread: NonNegative
+    entropy: NonNegative
     layers: list[Literal["Linear", "Conv1d", "Conv2d", "Conv3d"]]
     variational_lr_per_component: Positive
 
@@ -44,7 +45,13 @@ class ImplicitBNN(VariationalMethod[Options]):
             x, y = _repeat_rows(x, samples), y.repeat_interleave(samples, dim=0)
             positions = (positions[:, None] * samples + torch.arange(samples, device=x.device)).flatten()
         outputs = self.posterior(x, self.posterior.draw_in_turn(positions % self.components))
-        return self.penalized(self.likelihood.training_loss(outputs, y), self.posterior.kl())
+        penalty = self.posterior.kl()
+        if self.options.entropy:
+            penalty = penalty - self.options.entropy * self.posterior.entropy()
+        return self.penalized(self.likelihood.training_loss(outputs, y), penalty)
+
+    def noiseless(self, x: Tensor) -> Tensor:
+        return self.posterior(self.posterior.embed(x), self.posterior.mean_z())
 
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.draws(x, range(index, index + 1))[0]

@@ -50,5 +50,8 @@ class VariationalInference(VariationalMethod[Options]):
     def draw(self, x: Tensor, index: int) -> Tensor:
         return self.posterior.portable_draw(x)
 
+    def noiseless(self, x: Tensor) -> Tensor:
+        return self.posterior.network(x)
+
     def diagnostics(self, optimizer: Any, steps: int) -> dict[str, float]:
         return {"kl": self.kl().item(), "sigma_mean": self.posterior.mean_sigma()}

@@ -11,6 +11,7 @@ from bnnrun.arithmetic import LEAST_SHARED_WORK
 from bnnrun.data.schema import Inputs, Schema
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
+from bnnrun.models.frozen import FrozenNetwork
 from bnnrun.options import Fraction, Section
 
 Shape = tuple[int, ...]
@@ -23,17 +24,29 @@ class ModelOptions(Section):
     flattens: ClassVar[bool] = False  # whether every input has weights of its own
     takes_any_size: ClassVar[bool] = False  # of image, with the same weights
     least_shared_work: ClassVar[int] = LEAST_SHARED_WORK
-    _stored_code: bytes | None = None
+    is_users_code: ClassVar[bool] = False
+    _kept: bytes | None = None
 
-    def code(self) -> bytes | None:
-        """The user's own source, which a run keeps a copy of. Asking does not execute it."""
+    def kept(self) -> bytes | None:
+        """What a run keeps a copy of, to build the network from: a user's source, or a backbone. It is not executed."""
         return None
 
-    def with_code(self, code: bytes) -> Self:
-        """These options, built from a run's copy of the source."""
+    def with_kept(self, contents: bytes) -> Self:
         copy = self.model_copy()
-        copy._stored_code = code
+        copy._kept = contents
         return copy
+
+    def own_side(self) -> int | None:
+        """Of the images that this model was made for."""
+        return None
+
+    def frozen(self, inputs: Inputs, device: torch.device) -> FrozenNetwork | None:
+        """What turns images into the inputs of the network that learns."""
+        return None
+
+    def input_shape(self, inputs: Inputs) -> Shape:
+        """Of the network that learns."""
+        return inputs.shape
 
     def blamed(self, advice: str) -> AbstractContextManager[None]:
         """Within it, an error of the user's own code becomes a short message."""
@@ -47,6 +60,14 @@ class ModelOptions(Section):
         """For a model that needs more than a shape, such as which inputs are categories."""
         return self.build(inputs.shape, outputs)
 
+    def require_images(self, input_shape: Shape) -> None:
+        if len(input_shape) != 3:
+            raise UsageError(
+                f"model={self.name} needs images, and this dataset has rows of numbers. Use model=tabular."
+            )
+        if min(input_shape[1:]) < SMALLEST_IMAGE:
+            raise UsageError(f"model={self.name} needs images of 8 × 8 pixels or more. Use model=mlp.")
+
     @abstractmethod
     def build(self, input_shape: Shape, outputs: int) -> nn.Module:
         """`input_shape` is (features,) or (channels, height, width)."""
@@ -59,12 +80,7 @@ class ImageModelOptions(ModelOptions):
     def layers(self, channels: int, outputs: int) -> list[nn.Module]: ...
 
     def build(self, input_shape: Shape, outputs: int) -> nn.Module:
-        if len(input_shape) != 3:
-            raise UsageError(
-                f"model={self.name} needs images, and this dataset has rows of numbers. Use model=tabular."
-            )
-        if min(input_shape[1:]) < SMALLEST_IMAGE:
-            raise UsageError(f"model={self.name} needs images of 8 × 8 pixels or more. Use model=mlp.")
+        self.require_images(input_shape)
         network = nn.Sequential(*self.layers(input_shape[0], outputs))
         return network.to(memory_format=torch.channels_last)
 

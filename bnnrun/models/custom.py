@@ -16,15 +16,14 @@ from torch import Tensor, nn
 from bnnrun.data.schema import Inputs
 from bnnrun.errors import UsageError, first_line, suggest
 from bnnrun.models.base import ModelOptions, Shape
-from bnnrun.nn.implicit import KINDS
-from bnnrun.nn.shared_dropout import DROPOUTS
+from bnnrun.models.foreign import try_out
 
-TRIAL_ROWS = (3, 2)
 MODULE = "bnnrun_custom_model"
 
 
 class Options(ModelOptions):
     source: str
+    is_users_code = True
 
     @field_validator("source")
     @classmethod
@@ -38,9 +37,9 @@ class Options(ModelOptions):
     def file(self) -> Path:
         return Path(self.source.rpartition(":")[0])
 
-    def code(self) -> bytes:
+    def kept(self) -> bytes:
         try:
-            return self.file.read_bytes() if self._stored_code is None else self._stored_code
+            return self.file.read_bytes() if self._kept is None else self._kept
         except OSError as error:
             raise UsageError(f"model.source: cannot read {self.file} ({error.strerror}).") from None
 
@@ -48,7 +47,7 @@ class Options(ModelOptions):
         return self.build(inputs.shape, outputs, getattr(inputs, "are_codes", False))
 
     def build(self, input_shape: Shape, outputs: int, are_codes: bool = False) -> nn.Module:
-        name, code = self.source.rpartition(":")[2], self.code()
+        name, code = self.source.rpartition(":")[2], self.kept()
         with self.blamed("The network is built as NAME(input_shape, outputs), and called with one batch."):
             module = sys.modules[MODULE] = types.ModuleType(MODULE)
             module.__file__ = str(self.file)
@@ -64,12 +63,12 @@ class Options(ModelOptions):
                 raise UsageError(f"{name}(input_shape, outputs) should return an nn.Module with parameters.")
             wrapped = nn.Sequential(entry := _Entry(), network, _MainOutput())
             try:
-                _try_out(wrapped, input_shape, outputs)
+                try_out(wrapped, input_shape, outputs)
             except RuntimeError:
                 if not are_codes:
                     raise
                 entry.dtype = torch.long  # as nn.Embedding needs
-                _try_out(wrapped, input_shape, outputs)
+                try_out(wrapped, input_shape, outputs)
         return wrapped
 
     @contextmanager
@@ -108,36 +107,3 @@ class _MainOutput(nn.Module):
         if isinstance(outputs, Mapping):
             return outputs.get("logits", outputs)
         return outputs[0] if isinstance(outputs, tuple | list) and outputs else outputs
-
-
-def _try_out(network: nn.Module, input_shape: Shape, outputs: int) -> None:
-    """Check the output's shape, and see where each layer has its batch, by what changes with the number of rows."""
-    layers = [module for module in network.modules() if type(module) in KINDS or isinstance(module, DROPOUTS)]
-    shapes: dict[nn.Module, dict[int, list[torch.Size]]] = {
-        layer: {rows: [] for rows in TRIAL_ROWS} for layer in layers
-    }
-
-    def note(layer: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        shapes[layer][rows].append([*arguments, *keywords.values()][0].shape)
-
-    hooks = [layer.register_forward_pre_hook(note, with_kwargs=True) for layer in layers]
-    try:
-        for rows in TRIAL_ROWS:
-            with torch.no_grad():
-                result = network.eval()(torch.zeros(rows, *input_shape))
-            if not isinstance(result, Tensor) or result.shape != (rows, outputs):
-                found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
-                raise UsageError(f"the network returns {found} for {rows} examples; ({rows}, {outputs}) is needed.")
-    finally:
-        network.train()
-        for hook in hooks:
-            hook.remove()
-    for layer, seen in shapes.items():
-        if isinstance(layer, DROPOUTS):
-            pairs = (
-                pair for calls in zip(*seen.values(), strict=False) for pair in enumerate(zip(*calls, strict=False))
-            )
-            vars(layer)["batch_axes"] = {axis for axis, (size, other) in pairs if size != other}
-        elif not all(len(calls) == 1 and len(calls[0]) > 1 and calls[0][0] == rows for rows, calls in seen.items()):
-            # Methods change the exact types alone. A subclass gets weight noise, or is named as not covered.
-            layer.__class__ = type(f"{type(layer).__name__} that is not called once on the batch", (type(layer),), {})

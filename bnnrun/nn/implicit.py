@@ -70,6 +70,19 @@ class ImplicitNetwork(nn.Module):
     def kl(self) -> Tensor:
         return _kl(self.layers)
 
+    def mean_z(self) -> Tensor:
+        return _posterior(self.layers)[0].mean(0, keepdim=True)
+
+    def entropy(self) -> Tensor:
+        """A lower bound on the mixture's, from the Bhattacharyya distances between its components."""
+        mean, rho = _posterior(self.layers)
+        std = F.softplus(rho)
+        pooled, log_stds = std.square() + std.square()[:, None], std.log().sum(1)
+        distances = ((mean - mean[:, None]).square() / (4 * pooled) + 0.5 * (pooled / 2).log()).sum(2)
+        distances = distances - 0.5 * (log_stds + log_stds[:, None])
+        own = log_stds + 0.5 * mean.shape[1] * math.log(2 * math.pi * math.e)
+        return (own - (-distances).logsumexp(1)).mean() + math.log(len(mean))
+
 
 class _Drawn(torch.autograd.Function):
     """mean + std · noise, a row for each of the noise's rounds through the components."""

@@ -12,6 +12,8 @@ class AlwaysOn(nn.Module):
     The batch is the first dimension, unless the layer's `batch_axes` say otherwise.
     """
 
+    is_on = True
+
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
         self.layer = layer
@@ -19,6 +21,8 @@ class AlwaysOn(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         if self.training:
             return self.layer(input)
+        if not self.is_on:
+            return input
         axes = getattr(self.layer, "batch_axes", {0})
         ones = torch.ones([1 if axis in axes else size for axis, size in enumerate(input.shape)])
         return input * self.layer.train()(ones).to(input.device, input.dtype)

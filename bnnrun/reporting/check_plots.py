@@ -25,6 +25,17 @@ def plot_sweep(path: Path, table: pd.DataFrame, metric: str, unit: str) -> None:
             axis.set(xlabel=across, ylabel=axis_label(key))
 
 
+def plot_corruptions(path: Path, table: pd.DataFrame, metrics: list[str]) -> None:
+    """The table's first row is of the clean images."""
+    with panels(path, len(metrics), (4.3, 3.6)) as axes:
+        for axis, metric in zip(axes, metrics, strict=True):
+            for name, own in table[1:].groupby("corruption", sort=False):
+                rows = pd.concat([table[:1], own])
+                axis.plot(rows["severity"], rows[metric], "o-", markersize=3, label=axis_label(name))
+            axis.set(xlabel="severity", ylabel=axis_label(metric))
+        axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
 def plot_detection(
     path: Path, name: str, known: dict[str, np.ndarray], foreign: dict[str, np.ndarray], unit: str
 ) -> None:
@@ -38,7 +49,7 @@ def plot_detection(
         histogram.set(xlabel=f"total {unit}", ylabel="share of inputs")
         histogram.legend(artists, ["test set", name[:40]])
         for score in known:
-            roc.plot(*flagged_shares(foreign[score], known[score]), label=score)
+            roc.plot(*flagged_shares(foreign[score], known[score]), label=axis_label(score))
         roc.plot([0, 1], [0, 1], "--", color="grey")
         roc.set(xlabel="test inputs flagged", ylabel="foreign inputs flagged")
         roc.legend(loc="lower right")

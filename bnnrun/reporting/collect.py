@@ -62,6 +62,12 @@ class Run:
         for sweep in ("gaussian", "salt_pepper"):
             if noisy := [row["nll"] for row in read_rows(self.folder / f"ood/{sweep}.csv")[1:] if "nll" in row]:
                 figures[f"nll_{sweep}"] = (fmean(noisy), str(self.sample(self.ood["n"]) or ""), self.ood["draws"])
+        if own := self.ood.get("corruptions"):
+            parts = {"corrupted": own["mean"]} | {f"in_{name}": found for name, found in own["by_corruption"].items()}
+            parts |= {f"at_severity{name}": found for name, found in own["by_severity"].items() if name != "0"}
+            for part, metrics in parts.items():
+                for metric, value in metrics.items():
+                    figures[f"{metric}_{part}"] = (value, str(self.sample(own["n"]) or ""), own["draws"])
         return figures
 
 
@@ -94,6 +100,9 @@ class Group:
             (name, own["count"], *(own["found"] / own[key] if own[key] else None for key in ("count", "predicted")))
             for name, own in totals.items()
         ]
+
+    def corruptions(self) -> list[dict[str, Any]]:
+        return [run.ood["corruptions"] for run in self.runs if run.ood and run.ood.get("corruptions")]
 
     def checked_runs(self, size: int | None) -> list[Run]:
         """The runs whose noise sweeps took that sample of the test set, as far as they have the same draws."""

@@ -27,7 +27,11 @@ HEADLINES = {
     "coverage95": "coverage",
     "train_seconds": "training (s)",
 }
-UNDER_SHIFT = {"nll_gaussian": "NLL in noise", "auroc_total_": "AUROC "}  # the names go on
+UNDER_SHIFT = {  # the names go on
+    "nll_gaussian": "NLL in noise",
+    **{f"{name}_corrupted": f"{HEADLINES[name]} corrupted" for name in ("accuracy", "rmse", "nll", "ece")},
+    "auroc_total_": "AUROC ",
+}
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}

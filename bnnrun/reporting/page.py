@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bnnrun.likelihoods import CONFIDENCE_BINS
 from bnnrun.reporting.collect import Group, Rows, read_rows
 from bnnrun.reporting.comparison import Line, Section
-from bnnrun.reporting.figures import panels
+from bnnrun.reporting.figures import axis_label, panels
 
 # More lines than this cannot be told apart, and more plots make a page slow to write and to open.
 MOST_LINES = 10
@@ -51,6 +51,10 @@ def _plots(lines: list[Line]) -> Iterator[tuple[str, str]]:
     for sweep, name in (("gaussian", "Gaussian noise"), ("salt_pepper", "salt and pepper")):
         for key, label in (("total_mean", "total uncertainty"), ("epistemic_mean", "epistemic uncertainty")):
             plots.append((f"{label.capitalize()} under {name}", "level p", label, _from_sweep(sweep, key, largest)))
+    measured = [own for line in lines for own in line.group.corruptions()]
+    most = max((own["n"] for own in measured), default=0)
+    for key in dict.fromkeys(key for own in measured for key in own["mean"]):
+        plots.append((f"Under corruptions: {axis_label(key)}", "severity", axis_label(key), _by_severity(key, most)))
     for title, across, up, curve_of in plots:
         curves = [curve_of(line.group) for line in lines]
         if not any(x for x, _ in curves):
@@ -98,6 +102,16 @@ def _kept_epoch(group: Group) -> float:
 def _from_sweep(sweep: str, key: str, size: int | None) -> Callable[[Group], Curve]:
     name = f"ood/{sweep}.csv"
     return lambda group: _mean_curve([read_rows(run.folder / name) for run in group.checked_runs(size)], "level", key)
+
+
+def _by_severity(key: str, size: int) -> Callable[[Group], Curve]:
+    """Of the runs that were measured on so many images."""
+
+    def curve(group: Group) -> Curve:
+        found = (own["by_severity"] for own in group.corruptions() if own["n"] == size)
+        return _mean_curve([[{"at": int(at)} | row for at, row in own.items()] for own in found], "at", key)
+
+    return curve
 
 
 def _mean_curve(tables: list[Rows], across: str, up: str) -> Curve:

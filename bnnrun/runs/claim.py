@@ -10,7 +10,7 @@ from bnnrun.data.splits import Data
 from bnnrun.errors import UsageError, some
 from bnnrun.files import replacing, require_replaceable, write_json
 from bnnrun.runs import identity
-from bnnrun.runs.folder import MODEL_FILE, OUTPUTS, RunFolder
+from bnnrun.runs.folder import KEPT_FILES, OUTPUTS, RunFolder
 from bnnrun.runs.migration import FORMAT
 from bnnrun.runs.trained import require_same_data
 from bnnrun.runs.whereabouts import describe_files
@@ -23,8 +23,8 @@ def claim(
 ) -> tuple[RunFolder, bool]:
     """Lock the run's folder until `stack` closes, and say whether the run in it is already complete."""
     fingerprints = {"data": data.fingerprint, "split": data.split_fingerprint, "source": identity.source_fingerprint()}
-    if (code := config.model.code()) is not None:
-        fingerprints["model"] = hashlib.sha256(code).hexdigest()
+    if (kept := config.model.kept()) is not None:
+        fingerprints["model"] = hashlib.sha256(kept).hexdigest()
     stored = {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints, "files": describe_files(config)}
     folder = resume or RunFolder(Path(config.out) / (config.name or identity.default_name(stored)))
     stack.enter_context(folder.locked())
@@ -46,9 +46,9 @@ def claim(
         )
     elif resume is None and folder.stored_config() != stored:  # the data may have moved
         write_json(folder / "config.json", stored, claimed=True)
-    if code is not None and not (folder / MODEL_FILE).exists():
-        with replacing(folder / MODEL_FILE, claimed=True) as file:
-            file.write(code)
+    if kept is not None and not (copy := folder / KEPT_FILES[config.model.name]).exists():
+        with replacing(copy, claimed=True) as file:
+            file.write(kept)
     if not (complete := folder.result().get("status") == "finished"):
         folder.output("plots")
     return folder, complete

@@ -17,14 +17,14 @@ from bnnrun.runs.migration import FORMAT, migrate_config
 
 DEFAULT_OUT = Path("experiments")
 LOCK = ".lock"
-MODEL_FILE = "custom_model.copy.py"
+KEPT_FILES = {"custom": "custom_model.copy.py", "pretrained": "backbone.safetensors"}  # of each model
 # config.json goes last: it marks the folder as a run, so a reset that is cut short can be repeated.
-CORE_FILES = ("result.json", "checkpoint.pt", "history.csv", "train.log", MODEL_FILE, "config.json")
+CORE_FILES = ("result.json", "checkpoint.pt", "history.csv", "train.log", *KEPT_FILES.values(), "config.json")
 # What commands write in each subfolder; "test" stands for the one that is named after the dataset.
 OUTPUTS = {
     "plots": "learning_curves.png reliability.png predictions.png fit.png continual.png confusion.png ranking.png",
     "test": "result.json predictions.npy rows.npy",
-    "ood": "result.json gaussian.csv gaussian.png salt_pepper.csv salt_pepper.png",
+    "ood": "result.json gaussian.csv gaussian.png salt_pepper.csv salt_pepper.png corruptions.csv corruptions.png",
     "prune": "result.json result.csv sparsity.png",
 }
 
@@ -88,7 +88,8 @@ class RunFolder:
             folder = self._subfolder(kind)
             found += [*self._from_before_ledgers(kind), *filter(is_ours, folder.glob("*"))]
             found += [*folder.glob(f".*{PARTIAL}"), *folder.glob(LEDGER)]
-        found += [self / name for name in CORE_FILES if (self / name).exists()]
+        others = {name for model, name in KEPT_FILES.items() if model != self.stored_config()["model"]["name"]}
+        found += [self / name for name in CORE_FILES if name not in others and (self / name).exists()]
         return [path for path in found if path.parent.resolve().is_relative_to(self.path.resolve())]
 
     def _subfolder(self, kind: str) -> Path:
@@ -96,7 +97,7 @@ class RunFolder:
 
     def _from_before_ledgers(self, kind: str) -> list[Path]:
         """Format 1 kept none. A subfolder's result.json shows who wrote it."""
-        folder, names = self._subfolder(kind), OUTPUTS[kind].split()
+        folder, names = self._subfolder(kind), [name for name in OUTPUTS[kind].split() if "corruptions" not in name]
         with suppress(UsageError):
             marker = read_json(self / "config.json" if kind == "plots" else folder / "result.json")
             if (

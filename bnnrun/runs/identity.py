@@ -51,6 +51,8 @@ def defining(stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:
             flat |= defining(value, f"{name}.") if isinstance(value, dict) else {name: value}
     if "model.source" in flat:  # one file may hold several networks
         flat["model.source"] = flat["model.source"].rpartition(":")[2]
+    if "model.backbone" in flat:
+        flat["model.backbone"] = Path(flat["model.backbone"]).name
     return flat
 
 

@@ -20,12 +20,13 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
     method = stored["method"]
     added = {
         "dataset": DATASETS.get(stored["dataset"]["kind"], {}),
-        "likelihood": {"name": "auto", "mean_weight": 0.0, "damping": 0.0},
+        "likelihood": {"name": "auto", "mean_weight": 0.0, "damping": 0.0, "smoothing": 0.0},
         "trainer": {"folds": 1, "patience": None, "threads": "auto", "budget": None, "checks": None, "average": None}
+        | {"mirror": False}
         | ({"precision": "bf16-training"} if stored["trainer"]["precision"] == "bf16" else {}),
         "method": ({"paired": None} if method.get("estimator") == "local" and "paired" in method else {})
         | ({"momentum": 0.0, "schedule": "constant"} if method["name"] == "bgd" else {})
-        | ({"layers": ["Linear", "Conv2d"]} if method["name"] == "ibnn" else {}),
+        | ({"layers": ["Linear", "Conv2d"], "entropy": 0.0} if method["name"] == "ibnn" else {}),
     }
     return (
         stored | {section: stored[section] | keys for section, keys in added.items()} | {"format": FORMAT, "files": {}}
@@ -56,7 +57,7 @@ def migrate_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _familiarity(old: dict[str, Any], kind: str) -> dict[str, Any]:
     """One threshold served all distances, each divided by its cloud's `edge`."""
-    views = dict(zip(["row"] if kind == "rows" else ["pixels", "features"], old["clouds"], strict=False))
+    views = dict(zip(["row"] if kind == "rows" else ["pixels", "drawn features"], old["clouds"], strict=False))
     one, threshold = old["clouds"][0]["edge"].new_ones(()), max(old["threshold"], 1e-12)
     plain = {"used": one > 0, "clip": one / 0, "heavy": one < 0, "time_input": 0 * one, "latest": one, "pace": 0 * one}
     limits = {view: cloud["edge"].item() * threshold for view, cloud in views.items()}

@@ -11,7 +11,7 @@ from bnnrun.devices import choose_device
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.scoring import judged_parts
 from bnnrun.fitted import FittedModel
-from bnnrun.runs.folder import MODEL_FILE, RunFolder
+from bnnrun.runs.folder import KEPT_FILES, RunFolder
 from bnnrun.runs.store import load_checkpoint
 from bnnrun.runs.whereabouts import located
 from bnnrun.training.progress import Progress
@@ -64,22 +64,22 @@ def read_config(folder: RunFolder, trust_code: bool) -> Config:
     if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
         # The run comes from another machine: look where this one keeps its downloads.
         config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"root": None})})
-    if config.model.name == "custom":
-        config = config.model_copy(update={"model": config.model.with_code(_stored_code(folder, trust_code))})
+    if config.model.name in KEPT_FILES:
+        config = config.model_copy(update={"model": config.model.with_kept(_kept(folder, config, trust_code))})
     return config
 
 
-def _stored_code(folder: RunFolder, trust_code: bool) -> bytes:
-    path = folder / MODEL_FILE
-    if not trust_code:
+def _kept(folder: RunFolder, config: Config, trust_code: bool) -> bytes:
+    path = folder / KEPT_FILES[config.model.name]
+    if config.model.is_users_code and not trust_code:
         raise UsageError(
             f"opening this run executes its custom model, {path}.\n"
             "If you trust that file, add --trust-code (in Python, trust_code=True)."
         )
-    code = path.read_bytes() if path.is_file() else b""
-    if hashlib.sha256(code).hexdigest() != folder.stored_config()["fingerprints"].get("model"):
+    contents = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(contents).hexdigest() != folder.stored_config()["fingerprints"].get("model"):
         raise UsageError(f"{path} is missing, or has changed since the run was trained. Restore it.")
-    return code
+    return contents
 
 
 def require_same_data(folder: RunFolder, data: Data) -> None:

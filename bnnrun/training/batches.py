@@ -9,7 +9,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from bnnrun.data.augment import crop_and_mirror
+from bnnrun.data.augment import crop_and_mirror, nudge_and_mirror
 from bnnrun.data.schema import ImageInputs
 from bnnrun.data.splits import Split
 from bnnrun.devices import seed_device, stream_seed
@@ -47,10 +47,11 @@ class BatchPlan:
         config, inputs = model.config, model.schema.inputs
         assert config.trainer.epochs is not None and config.trainer.batch_size is not None
         self.seed, self.batch_size, self.epochs = seed, config.trainer.batch_size, config.trainer.epochs
-        self.device, self.preprocess = model.device, model.preprocess
+        self.device, (train, self.preprocess) = model.device, model.prepared(train)
         train = replace(train, y=model.likelihood.encode(train.y), unit=None, time=None)
         self.stages = train.resident_on(self.device).by_stage(stages)
-        self.pad_with = inputs.black if isinstance(inputs, ImageInputs) and config.dataset.augments else None
+        self.augment = model.frozen is None and config.dataset.augments
+        self.black = inputs.black if isinstance(inputs, ImageInputs) else 0.0
         lengths = [self.epochs * steps_per_epoch(len(stage), self.batch_size) for stage in self.stages]
         if (cap := config.trainer.max_steps) is not None:
             lengths = [min(length, max(cap // stages, 1)) for length in lengths]
@@ -78,8 +79,11 @@ class BatchPlan:
             end = epoch.examples if position == epoch.steps - 1 else (position + 1) * self.batch_size
             part = slice(position * self.batch_size, end)
             raw = train.examples(part).to(self.device, non_blocking=True)
-            if self.pad_with is not None:
+            if self.augment:
                 seed_device(self.device, stream_seed(self.seed, "augment", index=epoch.first_step + position))
-                raw = crop_and_mirror(raw, self.pad_with)
+                if self.augment == "light":  # an image's mirror alternates, so that two epochs show both
+                    raw = nudge_and_mirror(raw, (train.rows[part].to(self.device, non_blocking=True) + epoch.index) % 2)
+                else:
+                    raw = crop_and_mirror(raw, self.black)
             x = train.permuted(self.preprocess(raw), part)
             yield Batch(x, train.y[part].to(self.device, non_blocking=True), positions[part])

@@ -54,6 +54,8 @@ def fit(
         progress, model = saved.progress, FittedModel.from_values(finished, config, device)
         progress.resumed_at.append(progress.step)
         log.info("Resuming at step %d.", progress.step)
+    if model.familiarity is None:
+        model.prepared(data.train)  # it may take minutes, so it is done while a signal still stops it at once
     monitor = Monitor(config.trainer, progress, store.board, ranks.leads)
     with closing(monitor), deferred_stop() as stop, private_randomness(device):
         run = Run(data, progress, store, ranks, monitor, stop.is_set)

@@ -1,6 +1,7 @@
 """Sizing the default batch by what a step holds."""
 
 import math
+from collections import Counter
 
 import torch
 
@@ -34,15 +35,16 @@ def largest_batch(config: Config, data: Data) -> int:
     for rows in (2, 4):
         blamed = config.model.blamed(f"This was in a trial step of method={config.method.name}.")
         with blamed, private_randomness(CPU), saving_for_backward() as sizes:
-            x = torch.zeros(rows, *schema.inputs.shape)
+            x = torch.zeros(rows, *config.model.input_shape(schema.inputs))
             method(x, method.likelihood.encode(y).repeat(rows, 1), torch.arange(rows))
-        saved.append(sizes.values())
+        saved.append(Counter(sizes.values()))
     # The difference leaves out the weights.
-    by_example = [1.0, *((more - less) / 2 for less, more in zip(*saved, strict=False))]
+    by_example = max(sum(saved[1].elements()) - sum(saved[0].elements()), 1) / 2
+    largest = max(saved[1] - saved[0], default=1) / 4
     device = choose_device(config.device)
     room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else HOST_BYTES
     room -= 4 * (len(data.folds) + WEIGHT_COPIES) * sum(weight.numel() for weight in method.parameters())
-    size = room / (scale * (sum(by_example) + TEMPORARIES * max(by_example))) * config.trainer.accumulate
+    size = room / (scale * (by_example + TEMPORARIES * largest)) * config.trainer.accumulate
     if size < 2:
         raise _too_large(config, data)
     return 2 ** int(math.log2(size))

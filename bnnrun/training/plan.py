@@ -25,6 +25,8 @@ def settled(config: Config, data: Data) -> Config:
     """With nothing left `auto`, so that a run's stored config says what was done."""
     options = config.trainer
     size, is_image = _training_rows(data) // data.stages, isinstance(data.schema.inputs, ImageInputs)
+    if options.mirror and (len(config.model.input_shape(data.schema.inputs)) != 3 or data.train.shuffles is not None):
+        raise UsageError("trainer.mirror is for a network that is given whole images. Set it to false.")
     batch_size, epochs = (
         _usual(config, data, size, is_image) if options.budget is None else _budgeted(config, data, size)
     )
@@ -71,7 +73,7 @@ def _budgeted(config: Config, data: Data, size: int) -> tuple[int, int]:
 
 def _precision(config: Config, data: Data) -> str:
     """On tiny images the conversions cost what bf16 saves, and a user's own code may not expect it."""
-    gains = config.model.code() is None and math.prod(data.schema.inputs.shape[1:]) >= FEWEST_BF16_PIXELS
+    gains = not config.model.is_users_code and math.prod(data.schema.inputs.shape[1:]) >= FEWEST_BF16_PIXELS
     suffices = not config.new_likelihood(data.schema.target).needs_float32
     return "bf16" if gains and suffices and has_native_bf16(choose_device(config.device)) else "fp32"
 

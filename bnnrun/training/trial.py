@@ -20,9 +20,11 @@ def trial_notes(config: Config, data: Data, method: Method[Any]) -> Iterator[str
     """`method` is changed, and cannot be trained afterwards."""
     if config.trainer.batch_size == 1 and batch_norms(method):
         raise UsageError(f"model={config.model.name} has BatchNorm, which needs a trainer.batch_size of 2 or more.")
+    if config.dataset.augments and config.model.frozen(data.schema.inputs, CPU):
+        yield "Images are not augmented: a frozen backbone's features are computed once."
     if uncovered := method.uncovered():
         yield f"{config.method.name} cannot cover these layers, which stay deterministic: {some(uncovered, 50)}"
-    if config.model.code() is None:
+    if not config.model.is_users_code:
         return
     model, rows = (
         FittedModel(config, data.schema, (method,), CPU),

@@ -10,7 +10,7 @@ dataset:
   val_fraction: null  # a share asks for one validation split in place of folds
   repeats: auto  # copies stay on one side of every split; or none
   test_fraction: 0.2  # where there is no test folder
-  image_size: null  # the images' usual size, up to 64 pixels
+  image_size: null  # the images' usual size, up to the backbone's or else 64 pixels
   case: auto  # of the class folders' names: ignore, or keep
   memory_gb: 1.0  # more decoded pixels than this are cached on disk
   augment: false

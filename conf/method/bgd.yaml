@@ -7,7 +7,7 @@ method:
   sigma0: 0.04
   eta: 1.0
   momentum: 0.0
-  schedule: constant  # of eta; or decay, linear
+  schedule: constant  # of eta; or decay, linear, cycle
   decay_rate: 1.0
   decay_steps: 10000
   guard: 2.0

@@ -3,7 +3,7 @@ method:
   sigma0: 0.015
   eta: 12.0
   momentum: 0.9
-  schedule: linear
+  schedule: ${if:${dataset.stream},constant,linear}
   guard: 1.0
 model:
   layers: 2

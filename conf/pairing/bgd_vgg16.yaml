@@ -1,4 +1,6 @@
 # @package _global_
+defaults:
+  - bgd_cnn
+  - _self_
 method:
-  sigma0: 0.011
-  eta: 4.0  # at the published 8, the guard comes to act on most steps
+  eta: ${if:${dataset.stream},4.0,100.0}

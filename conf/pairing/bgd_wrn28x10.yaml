@@ -1,4 +1,3 @@
 # @package _global_
-method:
-  sigma0: 0.011
-  eta: 8.0
+defaults:
+  - bgd_cnn

@@ -7,6 +7,8 @@ method:
   paired: false
   sigma0: 0.015
   eta: 10.0
+  momentum: 0.0
+  schedule: constant
   guard: null
 model:
   batch_norm: false

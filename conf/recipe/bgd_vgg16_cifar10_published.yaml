@@ -6,6 +6,8 @@ method:
   paired: false
   sigma0: 0.011
   eta: 8.0
+  momentum: 0.0
+  schedule: constant
   guard: null
 model:
   batch_norm: true

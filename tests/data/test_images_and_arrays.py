@@ -139,7 +139,7 @@ def test_phone_photos_are_read_and_other_files_are_named(capsys):
     for name in ("own/blue/shot.CR2", "own/red/Thumbs.db"):
         Path(name).touch()
     Image.new("RGB", (8, 8)).save("own/loose.png")
-    run = train("dataset=images", "dataset.path=own", "trainer.folds=1", "trainer.max_steps=40")
+    run = train("model=mlp", "dataset=images", "dataset.path=own", "trainer.folds=1", "trainer.max_steps=40")
     log = (run / "train.log").read_text()
     assert "Skipped 1 file in own, as no known kind of image: blue/shot.CR2" in log and "folder: loose.png" in log
     capsys.readouterr()

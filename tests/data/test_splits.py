@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as reference
 
-from bnnrun.data.augment import crop_and_mirror
+from bnnrun.data.augment import crop_and_mirror, nudge_and_mirror
 from bnnrun.data.division import hold_out
 from bnnrun.data.schema import ImageInputs
 from bnnrun.data.splits import Split
@@ -60,3 +60,13 @@ def test_normalisation_agrees_with_torchvision_and_is_channels_last():
     x = inputs.preprocessor()(images)
     torch.testing.assert_close(x, reference.normalize(images.permute(0, 3, 1, 2) / 255, inputs.mean, inputs.std))
     assert x.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_light_augmentation_gives_every_reflected_crop_and_mirrors_as_told():
+    image = torch.randint(256, (3, 10, 12), dtype=torch.uint8)
+    padded = reference.pad(image, [2], padding_mode="reflect")
+    crops = [reference.crop(padded, top, left, 10, 12) for top in range(5) for left in range(5)]
+    batch = nudge_and_mirror(image.permute(1, 2, 0).expand(1000, -1, -1, -1), torch.arange(1000) % 2)
+    for views in (batch[::2], batch[1::2].flip(2)):
+        found = {bytes(view.flatten().tolist()) for view in views.permute(0, 3, 1, 2)}
+        assert found == {bytes(crop.flatten().tolist()) for crop in crops}

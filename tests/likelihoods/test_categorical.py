@@ -99,3 +99,10 @@ def test_risk_coverage_area_by_hand():
         (0 + 1 / 2 + 1 / 3 + 2 / 4) / 4
     )
     assert risk_coverage_area(torch.ones(4), correct) == pytest.approx(0.5)
+
+
+def test_smoothing_changes_the_objective_and_not_the_reported_nll():
+    logits, y = torch.randn(6, 3), torch.randint(3, (6, 1))
+    loss = categorical.Categorical(Target(classes=list("abc")), smoothing=0.2).training_loss(logits, y)
+    expected = [torch.nn.functional.cross_entropy(logits, y[:, 0], label_smoothing=share) for share in (0.2, 0)]
+    torch.testing.assert_close(list(loss), expected)

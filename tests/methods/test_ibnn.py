@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 import torch
 from helpers import prepare
+from scipy.integrate import trapezoid
 
 from bnnrun.methods.base import Clock, kl_weight, rate_factor
 
@@ -36,3 +38,18 @@ def test_variational_rate_is_flat_and_proportional_to_the_components():
     method.update(optimizer, Clock(step=95, progress=0.95, batch_size=1))
     assert [group["lr"] for group in optimizer.param_groups] == pytest.approx([0.0005, 0.6])
     assert all(group["nesterov"] and group["momentum"] == 0.9 for group in optimizer.param_groups)
+
+
+def test_the_entropy_term_is_the_bound_by_torchs_distributions_and_scipys_integral():
+    method = prepare("method=ibnn", "method.entropy=3", "model.layers=0", "method.spread=0.05").method
+    (layer,) = method.posterior.layers
+    components = torch.distributions.Normal(layer.z_mean.double(), torch.nn.functional.softplus(layer.z_rho.double()))
+    grid = torch.linspace(0, 2, 20_001, dtype=torch.float64)
+    roots = (components.log_prob(grid[:, None, None]) / 2).exp().detach().numpy()
+    overlap = trapezoid(roots[:, :, None] * roots[:, None], grid.numpy(), axis=0).prod(-1)
+    bound = components.entropy().sum(1).mean().item() - np.log(overlap.mean(1)).mean()
+    assert method.posterior.entropy().item() == pytest.approx(bound, abs=1e-4)
+    method.begin_step(Clock(step=1, progress=1 / 3, batch_size=3))
+    loss = method(torch.randn(3, 1), torch.randn(3, 1), torch.arange(3))
+    penalty = method.posterior.kl().item() - 3 * bound
+    assert (loss.objective - loss.nll).item() == pytest.approx(0.5 * penalty / 20, rel=1e-4)

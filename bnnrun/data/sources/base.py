@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import platformdirs
 from pydantic import Field
@@ -25,6 +25,7 @@ from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 PATH_KEYS = ("path", "val_path", "test_path")
 MOST_CROSS_FITTED_ROWS = 30_000
 MOST_CROSS_FITTED_IMAGES = 5_000
+Augment = bool | Literal["light"]
 
 
 class Encoded(NamedTuple):
@@ -76,6 +77,10 @@ class DatasetOptions(Section):
         )
         return data if self.stream is None else as_stream(data, self.stream, self.tasks, self.seed)
 
+    def for_side(self, side: Callable[[], int | None]) -> Self:
+        """For a model that was made for images of that side. Asking may take a download."""
+        return self
+
     @abstractmethod
     def read(self, target: Target | None) -> Examples:
         """`target` is a run's stored reading of the labels, which then holds."""
@@ -89,7 +94,7 @@ class DatasetOptions(Section):
         return 0.2
 
     @property
-    def augments(self) -> bool:
+    def augments(self) -> Augment:
         return False
 
     @property
@@ -125,12 +130,12 @@ class OwnDataOptions(DatasetOptions):
 
 
 class ImageDatasetOptions(DatasetOptions):
-    augment: bool
+    augment: Augment
     mean: list[float] | None
     std: list[Positive] | None
 
     @property
-    def augments(self) -> bool:
+    def augments(self) -> Augment:
         return self.augment
 
     def in_memory(self, parts: dict[str, Split], classes: list[str], fingerprint: str) -> Examples:

@@ -2,10 +2,11 @@
 
 import hashlib
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 import torch
@@ -28,7 +29,7 @@ from bnnrun.options import FilePath, NonNegative
 
 PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 PARTS |= dict.fromkeys(("val", "valid", "validation"), "val")
-# Unless dataset.image_size is given, larger images are scaled down to this, which a CPU can still train on.
+# Unless dataset.image_size or the model says otherwise, larger images are scaled down to this, for a CPU's sake.
 USUAL_SIDE = 64
 SURVEYED_FILES = 2000
 
@@ -38,6 +39,12 @@ class Options(ImageDatasetOptions, OwnDataOptions):
     test_path: FilePath | None
     image_size: Annotated[int, Field(ge=1, le=LARGEST_SIDE)] | None
     memory_gb: NonNegative
+    _models_side: Callable[[], int | None] | None = None
+
+    def for_side(self, side: Callable[[], int | None]) -> Self:
+        copy = self.model_copy()
+        copy._models_side = side
+        return copy
 
     def read(self, target: Target | None) -> Examples:
         folders = part_folders(Path(self.path))
@@ -83,6 +90,8 @@ class Options(ImageDatasetOptions, OwnDataOptions):
         channels, height, width = 3 if any(colours) else 1, median_low(heights), median_low(widths)
         if self.image_size is not None:
             return channels, self.image_size, self.image_size
+        if max(height, width) > USUAL_SIDE and self._models_side and (side := self._models_side()):
+            return channels, min(height, side), min(width, side)
         scale = min(USUAL_SIDE / max(height, width), 1)
         return channels, max(round(height * scale), min(height, 8)), max(round(width * scale), min(width, 8))
 

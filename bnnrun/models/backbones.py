@@ -1,0 +1,128 @@
+"""timm's pretrained networks: finding their weights, and building them from the bytes that a run keeps."""
+
+import json
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from bnnrun.devices import CPU, private_randomness
+from bnnrun.errors import UsageError, first_line, suggest
+
+USUAL = "vit_small_patch14_dinov2.lvd142m"  # what a file is taken for, where nothing says what it holds
+WEIGHTS = "model.safetensors"
+DESCRIPTION = "bnnrun.description"
+CONNECT_SECONDS = 8
+
+
+class Description(NamedTuple):
+    architecture: str
+    arguments: dict[str, Any]
+    side: int
+    has_fixed_side: bool  # once it is built
+    mean: list[float]
+    std: list[float]
+    interpolation: str
+
+
+def fetch(backbone: str) -> bytes:
+    """The weights and their description, from a timm name or an absolute path."""
+    import timm
+
+    path = Path(backbone)
+    if not path.is_absolute():
+        path, settings, arguments = _download(backbone), _registered(backbone), dict[str, Any]()
+    else:
+        path = path / WEIGHTS if path.is_dir() else path
+        if not path.is_file():
+            raise UsageError(f"model.backbone: there is no file {path}.")
+        settings, arguments = _settings_of(path)
+    try:
+        state = timm.models.load_state_dict(str(path))
+        if DESCRIPTION in state:  # a run's own copy
+            return path.read_bytes()
+        heads = settings["classifier"] or ()
+        heads = tuple(f"{name}." for name in ([heads] if isinstance(heads, str) else heads))
+        state = {name: own.contiguous().clone() for name, own in state.items() if not name.startswith(heads)}
+    except Exception:  # what a damaged file raises depends on where it is damaged
+        raise UsageError(f"{path} is damaged, or holds no network's weights.") from None
+    if settings["input_size"][0] != 3:
+        raise UsageError(f"model.backbone={backbone} is not for colour images. Choose another.")
+    own = [settings[key] for key in ("fixed_input_size", "mean", "std", "interpolation")]
+    text = json.dumps(Description(settings["architecture"], arguments, settings["input_size"][-1], *own)._asdict())
+    return safetensors.torch.save(state | {DESCRIPTION: torch.tensor(list(text.encode()), dtype=torch.uint8)})
+
+
+@lru_cache(2)
+def describe(kept: bytes) -> Description:
+    return Description(**json.loads(bytes(safetensors.torch.load(kept)[DESCRIPTION].tolist())))
+
+
+def build(kept: bytes, side: int) -> tuple[nn.Module, int]:
+    """The network without its classifier, and the width of its features. Nothing is downloaded."""
+    import timm
+
+    own, state = describe(kept), safetensors.torch.load(kept)
+    del state[DESCRIPTION]
+    # With no classes on either side, timm requires every weight to be there.
+    source = {"state_dict": state, "num_classes": 0, "custom_load": False}
+    arguments = own.arguments | {"num_classes": 0} | ({"img_size": side} if own.has_fixed_side else {})
+    try:
+        with private_randomness(CPU), torch.no_grad():
+            network = timm.model_entrypoint(own.architecture)(True, pretrained_cfg_overlay=source, **arguments)
+            features: Tensor = network.eval()(torch.zeros(1, 3, side, side))
+    except Exception as error:
+        raise UsageError(
+            f"model.backbone does not load as {own.architecture} at {side} pixels: {first_line(error)[:150]}\n"
+            "Name its file after its timm model, as in resnet18.a1_in1k.safetensors, or put its config.json beside it."
+        ) from None
+    return network, features.shape[1]
+
+
+def _registered(name: str) -> dict[str, Any]:
+    import timm
+
+    if not timm.is_model_pretrained(name):
+        raise UsageError(
+            f"model.backbone={name} is no file, and no pretrained model of timm's. "
+            + suggest(name, timm.list_pretrained())
+        )
+    return vars(timm.models.get_pretrained_cfg(name)) | {"architecture": name.partition(".")[0]}
+
+
+def _settings_of(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """timm's settings for these weights, and their architecture's arguments."""
+    import timm
+
+    if timm.is_model_pretrained(path.stem):
+        return _registered(path.stem), {}
+    try:
+        config = json.loads(path.with_name("config.json").read_bytes())
+        settings = vars(timm.models.PretrainedCfg()) | config["pretrained_cfg"]
+        return settings | {"architecture": config["architecture"]}, config.get("model_args", {})
+    except (OSError, ValueError, KeyError, TypeError):
+        return _registered(USUAL), {}
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub as hub
+
+    settings = _registered(name)
+    repository, file = settings["hf_hub_id"], settings["hf_hub_filename"] or WEIGHTS
+    if not repository:
+        raise UsageError(f"{name} is not on the model hub. Give its weights as model.backbone={name}.pth.")
+    if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    try:
+        # A download that finds no network tries again for minutes.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, "README.md"), timeout=CONNECT_SECONDS)
+        return Path(hub.hf_hub_download(repository, file))
+    except Exception as error:  # of the hub's HTTP library, which changes between its releases
+        raise UsageError(
+            f"the backbone could not be downloaded: {hub.hf_hub_url(repository, file)} ({first_line(error)[:80]})\n"
+            f"Fetch it elsewhere and give that local file as model.backbone={name}{Path(file).suffix}, "
+            "or train from scratch with model=quicknet."
+        ) from None

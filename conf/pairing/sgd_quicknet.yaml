@@ -1,0 +1,4 @@
+# @package _global_
+method:
+  schedule: linear
+  clip: null
