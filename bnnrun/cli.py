@@ -17,6 +17,7 @@ EXAMPLES = """examples:
   bnnrun train method=ibnn dataset=digits  real images, offline
   bnnrun train method=ibnn model=vgg16     the published CIFAR-10 recipe
   bnnrun train dataset=table dataset.path=houses.csv dataset.target=price
+  bnnrun train dataset=images dataset.path=photos
   bnnrun predict RUN new_houses.csv -o predictions.csv --level 0.8 0.95
   bnnrun test -n 5                         the latest run, 5 draws a component
   bnnrun ood --against svhn
