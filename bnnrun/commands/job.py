@@ -126,6 +126,7 @@ def _introduction(config: Config, data: Data, device: torch.device) -> list[str]
     return [
         f"{config.method.name} with {config.model.name} on {config.dataset.name}{recipe}, on {where}",
         *data.notes,
+        *config.model.description(data.schema.inputs),
         *method.likelihood.description(),
         f"{len(data.train):,} training{held} and {len(data.test or ()):,} test examples; "
         f"{sum(weight.numel() for weight in method.parameters()):,} parameters; batches of {config.trainer.batch_size}",

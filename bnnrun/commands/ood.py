@@ -121,6 +121,12 @@ def _scores(model: FittedModel, split: Split, passes: Passes) -> dict[str, np.nd
     return scores
 
 
+def _if_earlier(result: dict[str, Any], examples: int, draws: int) -> str:
+    """Marks figures that an earlier command measured in another way."""
+    is_alike = (examples, draws) == (result["n"], result["draws"])
+    return "" if is_alike else f" (earlier: {examples:,} test examples, {draws} draws)"
+
+
 def _print(output: Path, sweep_names: list[str], result: dict[str, Any], metric: str) -> None:
     for name in sweep_names:
         frame = pd.read_csv(output / f"{name}.csv")
@@ -130,8 +136,13 @@ def _print(output: Path, sweep_names: list[str], result: dict[str, Any], metric:
     if corrupted := result["corruptions"]:
         lines = corrupted["by_corruption"] | {f"severity {key}": own for key, own in corrupted["by_severity"].items()}
         rows = [[name, *figures.values()] for name, figures in (lines | {"mean": corrupted["mean"]}).items()]
-        print(table(["corrupted", *corrupted["mean"]], rows), end="\n\n")
+        print(
+            table(["corrupted" + _if_earlier(result, corrupted["n"], corrupted["draws"]), *corrupted["mean"]], rows),
+            end="\n\n",
+        )
     for name, scores in result["detection"].items():
         rows = [[kind, *figures.values()] for kind, figures in scores.items()]
-        print(table([f"against {name}", "auroc", "aupr", "fpr95"], rows), end="\n\n")
+        own = result | result["against"].get(name, {})
+        earlier = _if_earlier(result, own.get("test_n", result["n"]), own["draws"])
+        print(table([f"against {name}{earlier}", "auroc", "aupr", "fpr95"], rows), end="\n\n")
     print(f"Written to {output}")

@@ -1,6 +1,7 @@
 """timm's pretrained networks: finding their weights, and building them from the bytes that a run keeps."""
 
 import json
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +17,13 @@ USUAL = "vit_small_patch14_dinov2.lvd142m"  # what a file is taken for, where no
 WEIGHTS = "model.safetensors"
 DESCRIPTION = "bnnrun.description"
 CONNECT_SECONDS = 8
+RESUME = "A run that has begun has its own copy: go on with `bnnrun resume`."
 
 
 class Description(NamedTuple):
     architecture: str
     arguments: dict[str, Any]
+    classes: int  # of the classifier that came with it, if any
     side: int
     has_fixed_side: bool  # once it is built
     mean: list[float]
@@ -38,21 +41,23 @@ def fetch(backbone: str) -> bytes:
     else:
         path = path / WEIGHTS if path.is_dir() else path
         if not path.is_file():
-            raise UsageError(f"model.backbone: there is no file {path}.")
+            raise UsageError(f"model.backbone: there is no file {path}. {RESUME}")
         settings, arguments = _settings_of(path)
     try:
         state = timm.models.load_state_dict(str(path))
         if DESCRIPTION in state:  # a run's own copy
             return path.read_bytes()
-        heads = settings["classifier"] or ()
-        heads = tuple(f"{name}." for name in ([heads] if isinstance(heads, str) else heads))
-        state = {name: own.contiguous().clone() for name, own in state.items() if not name.startswith(heads)}
+        state = {name: own.contiguous().clone() for name, own in state.items()}
     except Exception:  # what a damaged file raises depends on where it is damaged
         raise UsageError(f"{path} is damaged, or holds no network's weights.") from None
     if settings["input_size"][0] != 3:
         raise UsageError(f"model.backbone={backbone} is not for colour images. Choose another.")
     own = [settings[key] for key in ("fixed_input_size", "mean", "std", "interpolation")]
-    text = json.dumps(Description(settings["architecture"], arguments, settings["input_size"][-1], *own)._asdict())
+    heads = [head] if isinstance(head := settings["classifier"] or (), str) else head
+    classes = next((len(state[f"{name}.weight"]) for name in heads if f"{name}.weight" in state), 0)
+    text = json.dumps(
+        Description(settings["architecture"], arguments, classes, settings["input_size"][-1], *own)._asdict()
+    )
     return safetensors.torch.save(state | {DESCRIPTION: torch.tensor(list(text.encode()), dtype=torch.uint8)})
 
 
@@ -67,16 +72,19 @@ def build(kept: bytes, side: int) -> tuple[nn.Module, int]:
 
     own, state = describe(kept), safetensors.torch.load(kept)
     del state[DESCRIPTION]
-    # With no classes on either side, timm requires every weight to be there.
-    source = {"state_dict": state, "num_classes": 0, "custom_load": False}
-    arguments = own.arguments | {"num_classes": 0} | ({"img_size": side} if own.has_fixed_side else {})
+    # With the same classes on both sides, timm requires every weight to be there.
+    source = {"state_dict": state, "num_classes": own.classes, "label_offset": 0, "custom_load": False}
+    arguments = own.arguments | {"num_classes": own.classes} | ({"img_size": side} if own.has_fixed_side else {})
     try:
         with private_randomness(CPU), torch.no_grad():
             network = timm.model_entrypoint(own.architecture)(True, pretrained_cfg_overlay=source, **arguments)
+            if own.classes:
+                network.reset_classifier(0)
             features: Tensor = network.eval()(torch.zeros(1, 3, side, side))
     except Exception as error:
+        reason = " ".join(str(error).split())
         raise UsageError(
-            f"model.backbone does not load as {own.architecture} at {side} pixels: {first_line(error)[:150]}\n"
+            f"model.backbone does not load as {own.architecture} at {side} pixels: {reason[:160]}\n"
             "Name its file after its timm model, as in resnet18.a1_in1k.safetensors, or put its config.json beside it."
         ) from None
     return network, features.shape[1]
@@ -97,14 +105,13 @@ def _settings_of(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """timm's settings for these weights, and their architecture's arguments."""
     import timm
 
-    if timm.is_model_pretrained(path.stem):
-        return _registered(path.stem), {}
-    try:
+    is_named = timm.is_model_pretrained(path.stem)
+    with suppress(OSError, ValueError, KeyError, TypeError):
         config = json.loads(path.with_name("config.json").read_bytes())
-        settings = vars(timm.models.PretrainedCfg()) | config["pretrained_cfg"]
-        return settings | {"architecture": config["architecture"]}, config.get("model_args", {})
-    except (OSError, ValueError, KeyError, TypeError):
-        return _registered(USUAL), {}
+        if not is_named or config["architecture"] == path.stem.partition(".")[0]:
+            settings = vars(timm.models.PretrainedCfg()) | config["pretrained_cfg"]
+            return settings | {"architecture": config["architecture"]}, config.get("model_args", {})
+    return _registered(path.stem if is_named else USUAL), {}
 
 
 def _download(name: str) -> Path:
@@ -124,5 +131,5 @@ def _download(name: str) -> Path:
         raise UsageError(
             f"the backbone could not be downloaded: {hub.hf_hub_url(repository, file)} ({first_line(error)[:80]})\n"
             f"Fetch it elsewhere and give that local file as model.backbone={name}{Path(file).suffix}, "
-            "or train from scratch with model=quicknet."
+            "or train from scratch with model=quicknet. " + RESUME
         ) from None

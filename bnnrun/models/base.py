@@ -40,6 +40,15 @@ class ModelOptions(Section):
         """Of the images that this model was made for."""
         return None
 
+    def description(self, inputs: Inputs) -> list[str]:
+        """For the log."""
+        return []
+
+    @property
+    def may_skip_weights(self) -> bool:
+        """Whether a pass may leave some weight without a gradient."""
+        return self.is_users_code
+
     def frozen(self, inputs: Inputs, device: torch.device) -> FrozenNetwork | None:
         """What turns images into the inputs of the network that learns."""
         return None

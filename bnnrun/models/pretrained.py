@@ -1,6 +1,7 @@
 """A Linear layer on a pretrained backbone, which stays frozen unless it is fine-tuned."""
 
 import copy
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +37,8 @@ class Options(ModelOptions):
     @field_validator("backbone")
     @classmethod
     def _name_or_absolute_path(cls, backbone: str) -> str:
+        if not Path(backbone).exists():
+            backbone = re.sub("^(hf[-_]hub:)?timm/", "", backbone)  # as the hub writes it
         path = Path(backbone).expanduser()
         is_path = path.name != backbone or path.suffix.lower() in FILE_SUFFIXES or path.exists()
         return str(path.absolute()) if is_path else backbone
@@ -58,6 +61,14 @@ class Options(ModelOptions):
         if train.shuffles is not None:
             raise UsageError("a backbone knows nothing of permuted pixels. Use model=mlp, or dataset.stream=split.")
         return schema
+
+    def description(self, inputs: Inputs) -> list[str]:
+        architecture, side = backbones.describe(self.kept()).architecture, self.own_side(max(inputs.shape[1:]))
+        return [f"Backbone: {architecture} at {side} pixels, {'fine-tuned' if self.finetune else 'frozen'}"]
+
+    @property
+    def may_skip_weights(self) -> bool:
+        return self.finetune
 
     def frozen(self, inputs: Inputs, device: torch.device) -> FrozenNetwork | None:
         return None if self.finetune else self._body(inputs, device)

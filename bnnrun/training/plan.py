@@ -26,7 +26,7 @@ def settled(config: Config, data: Data) -> Config:
     options = config.trainer
     size, is_image = _training_rows(data) // data.stages, isinstance(data.schema.inputs, ImageInputs)
     if options.mirror and (len(config.model.input_shape(data.schema.inputs)) != 3 or data.train.shuffles is not None):
-        raise UsageError("trainer.mirror is for a network that is given whole images. Set it to false.")
+        raise UsageError("trainer.mirror is for images, but not permuted ones or a frozen backbone. Set it to false.")
     batch_size, epochs = (
         _usual(config, data, size, is_image) if options.budget is None else _budgeted(config, data, size)
     )

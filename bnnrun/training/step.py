@@ -27,8 +27,8 @@ class Stepper:
         self.no_sync: Any = nullcontext
         if ranks.count > 1:
             synchronize_batch_norms(method)
-            ids, is_foreign = [device] if device.type == "cuda" else None, config.model.kept() is not None
-            self.loss = DistributedDataParallel(method, device_ids=ids, find_unused_parameters=is_foreign)
+            ids, may_skip = [device] if device.type == "cuda" else None, config.model.may_skip_weights
+            self.loss = DistributedDataParallel(method, device_ids=ids, find_unused_parameters=may_skip)
             self.no_sync = self.loss.no_sync
         self.compiled = torch.compile(self.loss, dynamic=False) if self.options.compile else None
         usual = self._shards(min(self.options.batch_size or 1, method.train_size))[0][0]

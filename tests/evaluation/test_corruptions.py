@@ -60,6 +60,7 @@ def test_contrast_and_blur_of_one_red_dot():
 def test_the_figures_reach_the_report_and_go_once_they_are_stale(digits_run, capsys):
     run = Path(shutil.copytree(digits_run, "experiments/copy"))
     assert bnnrun("ood", run, "--corruptions", "--limit", 60) == bnnrun("ood", run, "--limit", 30) == 0
+    assert capsys.readouterr().out.count("corrupted (earlier: 60 test examples") == 1
     table = pd.read_csv(run / "ood/corruptions.csv").set_index(["corruption", "severity"])
     figures = result_of(run / "ood")["corruptions"]
     assert len(table) == 46 and figures["n"] == 60 and table["nll"]["contrast", 5] > 2 * table["nll"]["none", 0]

@@ -147,7 +147,7 @@ def test_a_name_is_downloaded_once(hub):
         downloaded = configure(*FOLDER, f"model.backbone={name}").model.kept()
         server.shutdown()
     assert f"/timm/{name}/resolve/main/model.safetensors" in asked
-    assert downloaded == configure(*FOLDER, f"model.backbone={name}").model.kept()
+    assert downloaded == configure(*FOLDER, f"model.backbone=timm/{name}").model.kept()
     assert downloaded == configure(*FOLDER, f"model.backbone={name}.safetensors").model.kept()
 
 
@@ -167,6 +167,13 @@ def test_a_folder_from_the_hub_is_known_by_its_config():
     own = {"input_size": [3, 48, 48], "classifier": "fc"}
     Path("from hub/config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": own}))
     assert configure(*FOLDER, "model.backbone=from hub").model.own_side() == 48
+    shutil.move(f"{name}.safetensors", "from hub")
+    assert configure(*FOLDER, f"model.backbone=from hub/{name}.safetensors").model.own_side() == 48
+
+
+def test_a_classifier_with_its_own_batch_norm_is_taken_off():
+    setup = prepare(*FOLDER, *tiny_backbone("repvit_m0_9"))
+    assert setup.model.prepared(setup.data.test)[0].examples().shape == (12, 384)
 
 
 def test_bad_backbones_and_inputs_are_refused(capsys):
@@ -179,7 +186,7 @@ def test_bad_backbones_and_inputs_are_refused(capsys):
     assert "damaged" in refusal(*FOLDER, "model.backbone=photos/red/0.png")
     assert "needs images" in refusal("model=pretrained", "dataset=x3-regression", setting)
     assert "permuted" in refusal(*FOLDER, setting, side, "dataset.stream=permuted")
-    assert "whole images" in refusal(*FOLDER, setting, side, "trainer.mirror=true")
+    assert "frozen backbone" in refusal(*FOLDER, setting, side, "trainer.mirror=true")
     state = load_file(f"{name}.safetensors")
     del state["bn1.weight"]
     save_file(state, f"{name}.safetensors")
