@@ -23,7 +23,7 @@ RESUME = "A run that has begun has its own copy: go on with `bnnrun resume`."
 class Description(NamedTuple):
     architecture: str
     arguments: dict[str, Any]
-    classes: int  # of the classifier that came with it, if any
+    outputs: int  # of the classifier that came with it, if any
     side: int
     has_fixed_side: bool  # once it is built
     mean: list[float]
@@ -54,9 +54,9 @@ def fetch(backbone: str) -> bytes:
         raise UsageError(f"model.backbone={backbone} is not for colour images. Choose another.")
     own = [settings[key] for key in ("fixed_input_size", "mean", "std", "interpolation")]
     heads = [head] if isinstance(head := settings["classifier"] or (), str) else head
-    classes = next((len(state[f"{name}.weight"]) for name in heads if f"{name}.weight" in state), 0)
+    outputs = next((len(state[f"{name}.weight"]) for name in heads if f"{name}.weight" in state), 0)
     text = json.dumps(
-        Description(settings["architecture"], arguments, classes, settings["input_size"][-1], *own)._asdict()
+        Description(settings["architecture"], arguments, outputs, settings["input_size"][-1], *own)._asdict()
     )
     return safetensors.torch.save(state | {DESCRIPTION: torch.tensor(list(text.encode()), dtype=torch.uint8)})
 
@@ -73,12 +73,12 @@ def build(kept: bytes, side: int) -> tuple[nn.Module, int]:
     own, state = describe(kept), safetensors.torch.load(kept)
     del state[DESCRIPTION]
     # With the same classes on both sides, timm requires every weight to be there.
-    source = {"state_dict": state, "num_classes": own.classes, "label_offset": 0, "custom_load": False}
-    arguments = own.arguments | {"num_classes": own.classes} | ({"img_size": side} if own.has_fixed_side else {})
+    source = {"state_dict": state, "num_classes": own.outputs, "label_offset": 0, "custom_load": False}
+    arguments = own.arguments | {"num_classes": own.outputs} | ({"img_size": side} if own.has_fixed_side else {})
     try:
         with private_randomness(CPU), torch.no_grad():
             network = timm.model_entrypoint(own.architecture)(True, pretrained_cfg_overlay=source, **arguments)
-            if own.classes:
+            if own.outputs:
                 network.reset_classifier(0)
             features: Tensor = network.eval()(torch.zeros(1, 3, side, side))
     except Exception as error:

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# All methods with cnn on CIFAR-10 for six epochs, one run at a time so that the training times compare.
+# All methods with cnn on CIFAR-10 for six epochs, with one run on each core.
 # DATA holds cifar-10-batches-py, or gets it by download. A cifar100.npz there stands in for torchvision's CIFAR-100.
 source "$(dirname "$0")/common.sh"
 data="${1:?usage: cifar10.sh DATA}"
 against=cifar100
 [ ! -f "$data/cifar100.npz" ] || against="$data/cifar100.npz"
-for method in ibnn sgd bgd dropout vi ensemble; do
-    bnnrun train "method=$method" model=cnn "dataset.root=$data" trainer.epochs=6 "out=$OUT" "name=$method" "${@:2}"
+sweep method=ensemble,ibnn,sgd,bgd,dropout,vi model=cnn "dataset.root=$data" trainer.epochs=6 'name=${method.name}' "${@:2}"
+for method in ensemble ibnn sgd bgd dropout vi; do
     bnnrun ood "$OUT/$method" --limit 1000 --against "$against"
 done
 bnnrun report "$OUT" -o "$OUT/report"

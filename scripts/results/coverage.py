@@ -3,7 +3,7 @@
 python scripts/results/coverage.py DATA [CHECK ...] [--seed N]
 
 DATA holds suite/NAME.csv with suite/suite.json, which gives each table's target, and tables/parkinsons.csv.
-For the check `photos` it also holds photos/, with 100 or more images in each class's folder.
+For the check `photos` it also holds photos/, with 100 or more images in each class's folder, and foreign/.
 """
 
 import argparse
@@ -130,20 +130,29 @@ class Checks:
             yield f"ames, {rows:,} rows", self.sampled("ames", rows, far=True)
 
     def photos(self) -> Iterator[Job]:
-        def flagged(model: str) -> Row:
+        def measured(model: str, count: int) -> Row:
             with tempfile.TemporaryDirectory() as name:
                 folder = Path(name)
                 for source in sorted((self.data / "photos").iterdir()):
                     files = np.random.default_rng(self.seed).permutation(sorted(source.iterdir()))
-                    for part, chosen in (("own", files[:20]), ("new", files[20:100])):
+                    for part, chosen in (("own", files[:count]), ("new", files[50:100])):
                         (folder / part / source.name).mkdir(parents=True)
                         for file in chosen:
                             shutil.copy(file, folder / part / source.name)
+                shutil.copytree(self.data / "foreign", folder / "new/foreign")
                 settings = ["dataset=images", f"dataset.path={folder}/own", f"model={model}"]
-                return {"flagged": train_and_predict(folder, settings, folder / "new")[1]["unfamiliar"].mean()}
+                out = train_and_predict(folder, settings, folder / "new")[1]
+            out["truth"] = out["file"].str.partition("/")[0]
+            own, foreign = out[out["truth"] != "foreign"], out[out["truth"] == "foreign"]
+            return {
+                "accuracy": (own["prediction"] == own["truth"]).mean(),
+                "95%": np.mean([row.truth in row.set95.split("|") for row in own.itertuples()]),
+                "flagged": own["unfamiliar"].mean(),
+                "foreign flagged": foreign["unfamiliar"].mean(),
+            }
 
-        for model in ("mlp", "cnn"):
-            yield f"20 photos a class, {model}", partial(flagged, model)
+        for model, count in (("quicknet", 50), ("pretrained", 50), ("pretrained", 20)):
+            yield f"{count} photos a class, {model}", partial(measured, model, count)
 
 
 def main() -> None:
