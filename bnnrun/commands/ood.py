@@ -106,11 +106,11 @@ def _corrupt(
     frame, main = pd.DataFrame(rows), [model.likelihood.main_metric, "nll", model.likelihood.calibration_metric]
     write_text(output / "corruptions.csv", frame.to_csv(index=False, lineterminator="\n"))
     plot_corruptions(output / "corruptions.png", frame, main)
-    corrupted, frame["severity"] = frame[1:], frame["severity"].astype(str)
+    corrupted = frame[1:]
     return {
         "mean": corrupted[main].mean().to_dict(),
         "by_corruption": corrupted.groupby("corruption", sort=False)[main].mean().to_dict("index"),
-        "by_severity": frame.groupby("severity")[main].mean().to_dict("index"),
+        "by_severity": frame.groupby(frame["severity"].astype(str))[main].mean().to_dict("index"),
     }
 
 
@@ -136,10 +136,8 @@ def _print(output: Path, sweep_names: list[str], result: dict[str, Any], metric:
     if corrupted := result["corruptions"]:
         lines = corrupted["by_corruption"] | {f"severity {key}": own for key, own in corrupted["by_severity"].items()}
         rows = [[name, *figures.values()] for name, figures in (lines | {"mean": corrupted["mean"]}).items()]
-        print(
-            table(["corrupted" + _if_earlier(result, corrupted["n"], corrupted["draws"]), *corrupted["mean"]], rows),
-            end="\n\n",
-        )
+        earlier = _if_earlier(result, corrupted["n"], corrupted["draws"])
+        print(table([f"corrupted{earlier}", *corrupted["mean"]], rows), end="\n\n")
     for name, scores in result["detection"].items():
         rows = [[kind, *figures.values()] for kind, figures in scores.items()]
         own = result | result["against"].get(name, {})

@@ -10,7 +10,7 @@ from bnnrun.devices import CPU, private_randomness, seed_device
 Cloud = dict[str, Tensor]
 DIRECTIONS = 128
 RIDGE = 0.01  # of the mean variance; without it, a direction in which the data hardly varies would decide everything
-MOST_KEPT_NUMBERS = 4_000_000
+DISTANCES_AT_ONCE = 4_000_000
 POINTS_A_RANK = 1000
 
 
@@ -49,13 +49,13 @@ def beyond_range(points: Tensor, cloud: Cloud) -> Tensor:
 
 
 def fit_neighbours(points: Tensor) -> Cloud:
-    return {"points": points[:: points.numel() // MOST_KEPT_NUMBERS + 1].half()}
+    return {"points": points.half()}
 
 
 def to_neighbour(points: Tensor, cloud: Cloud) -> Tensor:
     """To the nearest point after a thousandth of the cloud (Sun et al.; arXiv 2204.06507)."""
     known, rank = cloud["points"].float(), len(cloud["points"]) // POINTS_A_RANK + 1
-    parts = points.float().split(max(MOST_KEPT_NUMBERS // len(known), 1))
+    parts = points.float().split(max(DISTANCES_AT_ONCE // len(known), 1))
     return torch.cat([torch.cdist(own, known).topk(rank, largest=False).values[:, -1] for own in parts]).double()
 
 

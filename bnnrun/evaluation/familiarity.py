@@ -36,6 +36,7 @@ NEIGHBOURS_WEIGHT = 10  # in that share, beside 1 for any other distance: only t
 MOST_NUMBERS = 10_000_000  # of the examples that are fitted
 MOST_ROWS, MOST_IMAGES = 20_000, 2000
 NEIGHBOURS_AN_IMAGE = 5  # they are looked for among this many times as many
+MOST_NEIGHBOUR_NUMBERS = 6_000_000
 # Columns with long tails get a limit of their own, or they would set a useless one for all the rest.
 HEAVY_KURTOSIS = 8
 WIDEST_RANGE = 6  # standard deviations from the mean: one freak value must not make all smaller ones ordinary
@@ -194,12 +195,14 @@ def _features(method: Method[Any], run: Callable[[Tensor], object], x: Tensor) -
 
 
 def _fit_images(model: FittedModel, train: Split, most: int) -> dict[str, Cloud]:
-    """Gaussians of about `most` of the images, and the features of them all."""
-    step = math.ceil(len(train) / most)
+    """Gaussians of about `most` of the images, and the features of as many as there is room for."""
+
+    def thinned(view: str, points: Tensor) -> Tensor:
+        wanted = MOST_NEIGHBOUR_NUMBERS / points.shape[1] if view == "neighbours" else most
+        return points[:: math.ceil(len(train) / wanted)].clone()
+
     parts = (_views(model, x)[0] for x, _ in batches(model, train))
-    points = concatenated(
-        [{view: own if view == "neighbours" else own[::step].clone() for view, own in part.items()} for part in parts]
-    )
+    points = concatenated([{view: thinned(view, own) for view, own in part.items()} for part in parts])
     return {
         view: fit_neighbours(own) if view == "neighbours" else fit_cloud(own, torch.tensor(True))
         for view, own in points.items()
