@@ -14,7 +14,7 @@ from bnnrun.evaluation.conformal import conformal_level
 from bnnrun.evaluation.drift import growth
 from bnnrun.evaluation.noise import Corruption
 from bnnrun.fitted import FittedModel
-from bnnrun.likelihoods.base import AS_DRAWN, KINDS, USUAL_LEVEL, Correction, Level, Summary
+from bnnrun.likelihoods.base import AS_DRAWN, KINDS, USUAL_LEVEL, Correction, Level, Predictive, Summary
 from bnnrun.models.frozen import IMAGES_AT_ONCE
 from bnnrun.ranks import ALONE, Ranks
 
@@ -62,30 +62,23 @@ USUAL = Passes()
 
 def summarize(model: FittedModel, split: Split, passes: Passes = USUAL, levels: Sequence[Level] = ()) -> Summary:
     """The calibrated prediction for each example; its targets are not looked at."""
-    return _summaries(model, split, passes, None, [(True, levels)], scored=False)[0]
+    return _summaries(model, split, passes, None, [(True, levels)], _unscored)[0]
 
 
 def score(model: FittedModel, split: Split, passes: Passes = USUAL, corruption: Corruption | None = None) -> Summary:
     """The prediction at the usual level, with each example's scores against its target."""
-    return _summaries(model, split, passes, corruption, [(True, [conformal_level(model, USUAL_LEVEL)])], scored=True)[0]
+    return _summaries(model, split, passes, corruption, [(True, [conformal_level(model, USUAL_LEVEL)])], _scored)[0]
 
 
 def score_both_ways(model: FittedModel, split: Split, passes: Passes = USUAL) -> list[Summary]:
     """With the calibration and then, if there is one, without it, from the same draws."""
     ways = [(True, [conformal_level(model, USUAL_LEVEL)]), (False, [Level(USUAL_LEVEL)])]
-    return _summaries(model, split, passes, None, ways if model.calibration else ways[:1], scored=True)
+    return _summaries(model, split, passes, None, ways if model.calibration else ways[:1], _scored)
 
 
 def novelty(model: FittedModel, split: Split, passes: Passes = USUAL) -> Summary:
     """Each score of the prediction that should be higher for a foreign input."""
-    parts = []
-    with model.evaluating(), passes.computing(model, len(split)):
-        for x, batch in batches(model, split, passes):
-            predictive = model.likelihood.predictive(_draws(model, x, passes), _correction(model, batch))
-            summary = predictive.summary(())
-            parts.append({kind: summary[kind] for kind in KINDS} | predictive.novelty())
-            passes.on_progress(len(x))
-    return concatenated(parts)
+    return _summaries(model, split, passes, None, [(True, ())], _novelty)[0]
 
 
 def all_draws(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:
@@ -157,13 +150,26 @@ def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:
     return torch.stack(copies)
 
 
+def _unscored(predictive: Predictive, levels: Sequence[Level], batch: Split) -> Summary:
+    return predictive.summary(levels)
+
+
+def _scored(predictive: Predictive, levels: Sequence[Level], batch: Split) -> Summary:
+    return predictive.summary(levels) | predictive.scores(batch.y)
+
+
+def _novelty(predictive: Predictive, levels: Sequence[Level], batch: Split) -> Summary:
+    summary = predictive.summary(levels)
+    return {kind: summary[kind] for kind in KINDS} | predictive.novelty()
+
+
 def _summaries(
     model: FittedModel,
     split: Split,
     passes: Passes,
     corruption: Corruption | None,
     ways: Sequence[tuple[bool, Sequence[Level]]],
-    scored: bool,
+    measure: Callable[[Predictive, Sequence[Level], Split], Summary],
 ) -> list[Summary]:
     """One summary for each way, which says whether to calibrate, and gives the levels."""
     share, done = passes.ranks.share(len(split)), 0
@@ -174,7 +180,7 @@ def _summaries(
             draws = _draws(model, x, passes) if known is None else known[:, :, share][:, :, done : done + len(x)]
             for whole, (calibrated, levels) in zip(summaries, ways, strict=True):
                 predictive = model.likelihood.predictive(draws, _correction(model, batch) if calibrated else AS_DRAWN)
-                for key, part in (predictive.summary(levels) | (predictive.scores(batch.y) if scored else {})).items():
+                for key, part in measure(predictive, levels, batch).items():
                     if key not in whole:  # parts that were kept one by one would fragment the heap, by gigabytes
                         whole[key] = part.new_empty(share.stop - share.start, *part.shape[1:])
                     whole[key][done : done + len(x)] = part

@@ -37,7 +37,8 @@ def fetch(backbone: str) -> bytes:
 
     path = Path(backbone)
     if not path.is_absolute():
-        path, settings, arguments = _download(backbone), _registered(backbone), dict[str, Any]()
+        settings, arguments = _registered(backbone), dict[str, Any]()
+        path = _download(backbone, settings)
     else:
         path = path / WEIGHTS if path.is_dir() else path
         if not path.is_file():
@@ -52,12 +53,19 @@ def fetch(backbone: str) -> bytes:
         raise UsageError(f"{path} is damaged, or holds no network's weights.") from None
     if settings["input_size"][0] != 3:
         raise UsageError(f"model.backbone={backbone} is not for colour images. Choose another.")
-    own = [settings[key] for key in ("fixed_input_size", "mean", "std", "interpolation")]
     heads = [head] if isinstance(head := settings["classifier"] or (), str) else head
     outputs = next((len(state[f"{name}.weight"]) for name in heads if f"{name}.weight" in state), 0)
-    text = json.dumps(
-        Description(settings["architecture"], arguments, outputs, settings["input_size"][-1], *own)._asdict()
+    description = Description(
+        architecture=settings["architecture"],
+        arguments=arguments,
+        outputs=outputs,
+        side=settings["input_size"][-1],
+        has_fixed_side=settings["fixed_input_size"],
+        mean=settings["mean"],
+        std=settings["std"],
+        interpolation=settings["interpolation"],
     )
+    text = json.dumps(description._asdict())
     return safetensors.torch.save(state | {DESCRIPTION: torch.tensor(list(text.encode()), dtype=torch.uint8)})
 
 
@@ -114,10 +122,9 @@ def _settings_of(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return _registered(path.stem if is_named else USUAL), {}
 
 
-def _download(name: str) -> Path:
+def _download(name: str, settings: dict[str, Any]) -> Path:
     import huggingface_hub as hub
 
-    settings = _registered(name)
     repository, file = settings["hf_hub_id"], settings["hf_hub_filename"] or WEIGHTS
     if not repository:
         raise UsageError(f"{name} is not on the model hub. Give its weights as model.backbone={name}.pth.")

@@ -23,7 +23,7 @@ from bnnrun.models.frozen import FrozenNetwork
 from bnnrun.nn.fixed import Scale
 from bnnrun.options import Text
 
-# DINOv2 learned nearly all at 224 pixels. Its weights are stored for 518, which takes seven times as long.
+# DINOv2 learned nearly all at 224 pixels. Its weights are stored for 518, which has five times the patches.
 DINO_SIDE, DINO_SMALL_SIDE, SMALL_IMAGE = 224, 168, 64
 FINETUNED_HEAD_SCALE = 60  # the head starts from nothing, at a rate that must be low for the backbone's sake
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
