@@ -5,13 +5,14 @@ import errno
 import gc
 import importlib
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bnnrun import __version__
 from bnnrun.console import discard, show_messages
 from bnnrun.errors import RunFailed, UsageError
 from bnnrun.training.signals import sigterm_interrupts
 
+LABELLED = "a table, a folder of class folders, or .npz"
 EXAMPLES = """examples:
   bnnrun train                             BGD on y = x³: offline, a few seconds
   bnnrun train method=ibnn dataset=digits  real images, offline
@@ -19,6 +20,8 @@ EXAMPLES = """examples:
   bnnrun train dataset=table dataset.path=houses.csv dataset.target=price
   bnnrun train dataset=images dataset.path=photos
   bnnrun predict RUN new_houses.csv -o predictions.csv --level 0.8 0.95
+  bnnrun test RUN --data january.csv       score new labelled rows, and check for drift
+  bnnrun update RUN january.csv            a new run that has learned them too
   bnnrun test -n 5                         the latest run, 5 draws a component
   bnnrun ood --against svhn
   bnnrun train -m method=bgd,ibnn,sgd dataset=digits seed=1,2,3 && bnnrun report
@@ -70,10 +73,30 @@ def build_parser() -> Parser:
         command.add_argument("--limit", type=count, metavar="N", help="use a fixed sample of N examples")
         return predicting(on_a_run(command))
 
+    def reading(command: Parser) -> Parser:
+        command.add_argument("--sheet", help="of a workbook (default: the visible one that has the run's columns)")
+        command.add_argument("--encoding", help="of a text table (default: as in training)")
+        command.add_argument("--decimal", choices=["point", "comma"], help="where a table leaves it open")
+        command.add_argument("--date-order", choices=["dmy", "mdy"], help="where a table leaves it open")
+        return command
+
+    def on_labelled(command: Parser) -> None:
+        command.add_argument("--data", metavar="FILE_OR_FOLDER", help=f"new labelled data: {LABELLED}")
+        reading(command)
+
+    def with_columns(command: Parser) -> Parser:
+        several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "SHARE"}
+        command.add_argument("--level", type=float, **several, help="of intervals or sets (default: 0.95)")
+        command.add_argument("--quantiles", type=shares, **several, default=[], help="such as 0.1,0.5,0.9")
+        command.add_argument(
+            "--threshold", type=float, metavar="P", help="of two classes: where the positive one begins"
+        )
+        return command
+
     add("train", "train a run, or a sweep with -m; takes KEY=VALUE settings")
     resume = on_a_run(add("resume", "go on with an unfinished run"))
     resume.add_argument("--processes", type=count, metavar="N", help="local ranks (default: as it was started)")
-    on_test_set(add("test", "measure a run on its test set"))
+    on_labelled(on_test_set(add("test", "measure a run on its test set, or on new labelled data")))
     ood = on_test_set(add("ood", "measure a run under noise and against other data"))
     ood.add_argument(
         "--against", nargs="+", action="extend", default=[], metavar="DATASET_OR_PATH", help="foreign data"
@@ -82,18 +105,20 @@ def build_parser() -> Parser:
     predict = predicting(on_a_run(add("predict", "predict with uncertainty for new inputs"), optional=False))
     predict.add_argument("input", metavar="INPUT", help="a table, an image, a folder of images, or .npz or .npy")
     predict.add_argument("-o", "--output", metavar="OUT.csv", help="where to write (default: standard output)")
-    predict.add_argument(
-        "--level", type=float, nargs="+", action="extend", metavar="SHARE", help="of intervals or sets (default: 0.95)"
-    )
-    predict.add_argument(
-        "--quantiles", type=shares, nargs="+", action="extend", default=[], metavar="SHARE", help="such as 0.1,0.5,0.9"
-    )
-    predict.add_argument("--sheet", help="of a workbook (default: the visible one that has the run's columns)")
-    predict.add_argument("--encoding", help="of a text table (default: as in training)")
-    predict.add_argument("--decimal", choices=["point", "comma"], help="where a table leaves it open")
-    predict.add_argument("--date-order", choices=["dmy", "mdy"], help="where a table leaves it open")
+    predict.add_argument("--bf16", action="store_true", help="where the run trained in it: faster, with fewer digits")
+    reading(with_columns(predict))
+    explain = add("explain", "which columns matter and how, and where the intervals or sets hold")
+    on_labelled(predicting(on_a_run(explain)))
+    update = on_a_run(add("update", "make a new run that goes on from this one, with new labelled data"), False)
+    update.add_argument("data", metavar="NEW_DATA", help=LABELLED)
+    update.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="such as name=NAME or trainer.epochs=5")
+    reading(update)
+    export = on_a_run(add("export", "write a run as one ONNX file, which needs neither torch nor bnnrun"), False)
+    export.add_argument("-o", "--output", metavar="MODEL.onnx", required=True, help="where to write")
+    export.add_argument("-n", type=count, help="draws per mixture component (default: as after training)")
+    with_columns(export)
     on_test_set(add("prune", "measure a run as more and more of its weights are set to zero"))
-    report = add("report", "compare runs: a table, CSV, LaTeX and an HTML page")
+    report = add("report", "compare runs, or describe one: a table, CSV, LaTeX and an HTML page")
     report.add_argument("paths", nargs="*", metavar="PATH", help="folders to search (default: experiments)")
     report.add_argument("-o", "--output", metavar="DIR", help="where to write (default: experiments/report)")
     return parser
@@ -136,7 +161,11 @@ def _dispatch(arguments: list[str]) -> int:
 
         return run(arguments[1:])
     parser = build_parser()
-    options = parser.parse_args(arguments)
+    options, unread = parser.parse_known_args(arguments)
+    if options.command == "update":  # argparse takes no more settings once it has met an option
+        options.settings += unread
+    elif unread:
+        parser.error(f"unrecognized arguments: {' '.join(unread)}")
     if options.command is None:
         parser.print_help()
         return 0

@@ -1,19 +1,24 @@
 """The typed config of a run. Default values live in conf/."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny
 
+from bnnrun.data.record import Record
 from bnnrun.data.schema import Schema, Target
 from bnnrun.data.sources.base import DatasetOptions
 from bnnrun.data.splits import Data
-from bnnrun.errors import UsageError
+from bnnrun.data.updates import Update
+from bnnrun.errors import UsageError, suggest
 from bnnrun.likelihoods.base import Likelihood, LikelihoodOptions
 from bnnrun.likelihoods.several import several_likelihood
 from bnnrun.methods.base import MethodOptions
 from bnnrun.models.base import ModelOptions
 from bnnrun.options import Count, FilePath, Positive, Section, Seed, parse, parse_plugin
+
+SECTIONS = ("method", "model", "dataset", "likelihood", "trainer")
 
 
 class TrainerOptions(Section):
@@ -50,9 +55,52 @@ class Config(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)] | None
     out: FilePath
     device: str
+    planned: list[str] = []  # the trainer's settings that followed the data, and will follow that of an update
+    update: Update | None = None
+    _record: Record | None = None
+
+    def with_record(self, record: Record) -> "Config":
+        copy = self.model_copy()
+        copy._record = record
+        return copy
+
+    def record_of(self, data: Data) -> Record:
+        baseline = self.new_likelihood(data.schema.target).baseline(data.train.y)
+        return replace(self._record, baseline=baseline) if self._record else Record.of(data, baseline)
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """The user's own files and folders, under their keys."""
+        additions = enumerate(self.update.additions if self.update else ())
+        return self.dataset.paths | {f"addition{index}": Path(own.path) for index, own in additions if own.path}
+
+    def with_paths(self, paths: dict[str, str]) -> "Config":
+        changes: dict[str, Any] = {
+            "dataset": self.dataset.model_copy(update={key: paths[key] for key in self.dataset.paths})
+        }
+        if self.update:
+            additions = enumerate(self.update.additions)
+            moved = [own.model_copy(update={"path": paths.get(f"addition{index}")}) for index, own in additions]
+            changes["update"] = self.update.model_copy(update={"additions": moved})
+        return self.model_copy(update=changes)
+
+    def overridden(self, settings: dict[str, Any]) -> "Config":
+        """By values under dotted keys. The sections that no key names stay the same objects."""
+        values = self.model_dump()
+        for key, value in settings.items():
+            section, _, leaf = key.rpartition(".")
+            if not isinstance(owner := values.get(section) if section else values, dict):
+                raise UsageError(f"unknown key {key}. {suggest(section, SECTIONS)}")
+            owner[leaf] = value
+        checked, planned = parse_config(values), [key for key in self.planned if f"trainer.{key}" not in settings]
+        named = {name: getattr(checked, name) for key in settings if (name := key.partition(".")[0])}
+        return self.model_copy(update=named | {"planned": planned})
 
     def load_data(self, schema: Schema | None = None) -> Data:
         folds = self.trainer.folds
+        if self.update:
+            assert self._record is not None and folds != "auto"
+            return self.update.load(self.dataset, self._record, folds, self.method.relearns)
         dataset = self.dataset if schema else self.dataset.for_side(self.model.own_side)
         data = dataset.load(None if folds == "auto" else folds, schema)
         return data if schema else replace(data, schema=self.model.completed(data.schema, data.train))
@@ -71,7 +119,7 @@ class Config(Section):
 
 
 def parse_config(values: dict[str, Any]) -> Config:
-    for key in ("method", "model", "dataset", "likelihood", "trainer"):
+    for key in SECTIONS:
         if not isinstance(values.get(key), dict):
             raise UsageError(f"the config has no {key} section.")
     method, model, dataset, likelihood = (values[key] for key in ("method", "model", "dataset", "likelihood"))

@@ -8,6 +8,8 @@ import hashlib
 import json
 import math
 import os
+import re
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,6 +77,12 @@ def file_digest(path: Path) -> bytes:
             return hashlib.file_digest(file, "sha256").digest()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def safe_name(name: str) -> str:
+    """For a file. No two names share one."""
+    safe = re.sub(r"[^\w.-]", "_", name)[:60]
+    return safe if safe == name else f"{safe}_{zlib.crc32(ascii(name).encode()):08x}"
 
 
 def is_hidden(name: str) -> bool:

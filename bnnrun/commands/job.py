@@ -4,7 +4,7 @@ import importlib.util
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,21 +14,22 @@ from bnnrun.config import Config
 from bnnrun.console import evaluation_bar, logging_to, show_messages
 from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data
-from bnnrun.devices import CPU, choose_device, explaining_out_of_memory
+from bnnrun.devices import CPU, choose_device, explaining_out_of_memory, keep_freed_memory
 from bnnrun.errors import RunFailed, UsageError, first_line
+from bnnrun.evaluation.changes import before_and_after
 from bnnrun.evaluation.continual import continual_figures
 from bnnrun.evaluation.prediction import KnownDraws, Passes
 from bnnrun.evaluation.scoring import examples_to_score, score_run
 from bnnrun.files import write_json
-from bnnrun.fitted import new_copy
+from bnnrun.fitted import FittedModel, new_copy
 from bnnrun.options import parse
 from bnnrun.ranks import ALONE, Ranks
 from bnnrun.reporting.run_plots import plot_run
 from bnnrun.reporting.summary import closing_summary
-from bnnrun.runs.claim import claim, note_changed_source
+from bnnrun.runs.claim import Origin, claim, note_changed_source
 from bnnrun.runs.folder import RunFolder
 from bnnrun.runs.result import describe_run
-from bnnrun.runs.store import FolderStore
+from bnnrun.runs.store import FolderStore, load_start
 from bnnrun.training.fit import fit, stepping
 from bnnrun.training.launch import require_devices, run_local_ranks, torchrun_ranks
 from bnnrun.training.plan import settled
@@ -52,6 +53,7 @@ def run_job(
     reset: bool = False,
     resume: RunFolder | None = None,
     on_folder: Callable[[RunFolder], object] = lambda folder: None,
+    origin: Origin | None = None,
 ) -> Outcome | None:
     """Train, or go on training. Under torchrun only rank 0 gets an outcome."""
     if asked.trainer.tensorboard and importlib.util.find_spec("tensorboard") is None:
@@ -69,8 +71,8 @@ def run_job(
             raise UsageError(f"likelihood.noise does nothing with likelihood={config.likelihood.name}. Leave it out.")
         if config.likelihood.smoothing and config.likelihood.name != "categorical":
             raise UsageError("likelihood.smoothing is for classes. Set it to 0.")
-        introduction = _introduction(config, data, device)
-        folder, complete = ranks.from_leader(lambda: claim(stack, config, data, reset, resume))
+        introduction = _introduction(config, replace(data, notes=tuple(origin.notes)) if origin else data, device)
+        folder, complete = ranks.from_leader(lambda: claim(stack, config, data, reset, resume, origin))
         on_folder(folder)
         if not complete:
             if ranks.leads:
@@ -125,6 +127,7 @@ def _introduction(config: Config, data: Data, device: torch.device) -> list[str]
     held = f" in {len(data.folds)} folds" if len(data.folds) > 1 else f", {sum(map(len, data.held)):,} validation"
     return [
         f"{config.method.name} with {config.model.name} on {config.dataset.name}{recipe}, on {where}",
+        *([f"Going on from {config.update.of}{_earlier_rows(config, data)}"] if config.update else []),
         *data.notes,
         *config.model.description(data.schema.inputs),
         *method.likelihood.description(),
@@ -134,9 +137,17 @@ def _introduction(config: Config, data: Data, device: torch.device) -> list[str]
     ]
 
 
+def _earlier_rows(config: Config, data: Data) -> str:
+    if not config.method.relearns:
+        return ", with the new rows alone"
+    return f", without {data.absent:,} earlier rows that were not found" if data.absent else ", with its rows too"
+
+
 def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: torch.device, ranks: Ranks) -> None:
     """One rank's work. What follows `fit` is safe to repeat, so a run that is stopped there resumes like any other."""
     store = FolderStore(folder)
+    if device.type == "cpu":
+        keep_freed_memory()
 
     def record(status: str, figures: dict[str, Any], threads: int | None = None) -> None:
         if ranks.leads:
@@ -145,14 +156,20 @@ def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: to
 
     record("interrupted", {})  # which is what it will be if the process is killed
     try:
-        model = fit(config, data, store=store, device=device, ranks=ranks, known=(known := KnownDraws()))
+        start = None
+        if config.update:
+            start = FittedModel.from_values(ranks.from_leader(lambda: load_start(folder)), config, device)
+        model = fit(config, data, start, store, device, ranks, known := KnownDraws())
         with stepping(model), evaluation_bar(examples_to_score(data), ranks.leads) as bar:
             scored = score_run(model, data, Passes(ranks=ranks, on_progress=bar.update, known=known))
+            compared = start and before_and_after(start, model, scored, Passes(ranks=ranks))
             threads = torch.get_num_threads()
         if not ranks.leads:
             return
         figures, progress = scored.figures, store.progress
         figures |= {"kept_epochs": progress.kept_epochs, "best_epoch": progress.kept_epochs[-1]}
+        if compared:
+            figures["update"] = compared
         if progress.task_accuracy:
             figures["continual"] = continual_figures(progress.task_accuracy)
         figures |= plot_run(folder / "plots", model, data, progress, scored)
@@ -160,6 +177,7 @@ def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: to
         record("interrupted", {})
         raise
     record("finished", figures, threads)
+    (folder / "start.pt").unlink(missing_ok=True)
     log.debug("Finished:\n%s", closing_summary(folder.result(), model.likelihood.headline))
 
 

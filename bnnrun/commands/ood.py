@@ -1,7 +1,5 @@
 """`bnnrun ood`: uncertainty under noise and corruptions, and detection of foreign data."""
 
-import re
-import zlib
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -18,7 +16,7 @@ from bnnrun.evaluation.familiarity import distance
 from bnnrun.evaluation.noise import Corruption, sweeps
 from bnnrun.evaluation.prediction import Passes, novelty, score
 from bnnrun.evaluation.scoring import metrics
-from bnnrun.files import is_ours, read_json, require_replaceable, write_json, write_text
+from bnnrun.files import is_ours, read_json, require_replaceable, safe_name, write_json, write_text
 from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import KINDS, Summary
 from bnnrun.reporting.check_plots import SWEEP_NAMES, plot_corruptions, plot_detection, plot_sweep
@@ -72,9 +70,7 @@ def run(options: Namespace) -> None:
 
 
 def _plot_name(name: str) -> str:
-    """No two names share a file."""
-    safe = re.sub(r"[^\w.-]", "_", name)[:60]
-    return f"detection_{safe}{'' if safe == name else f'_{zlib.crc32(ascii(name).encode()):08x}'}.png"
+    return f"detection_{safe_name(name)}.png"
 
 
 def _sweep(

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 
-from bnnrun.errors import UsageError, suggest
+from bnnrun.errors import UsageError, first_line, suggest
 from bnnrun.lists import listed, unquoted
 
 GROUPS = ("method", "model", "dataset")
@@ -81,6 +84,25 @@ def read_arguments(words: list[str]) -> Arguments:
             is_mlp = given.keys() & {"model.hidden", "model.layers", "model.init"}
             arguments.overrides.insert(0, "model=mlp" if is_mlp else "model=pretrained")
     return arguments
+
+
+def plain_settings(words: list[str]) -> dict[str, Any]:
+    """KEY=VALUE, for a config that is already composed."""
+    settings: dict[str, Any] = {}
+    for word in words:
+        if not (match := SETTING.fullmatch(word)):
+            raise UsageError(f"cannot read {word!r}: settings are written KEY=VALUE.")
+        key, value = match["key"], match["value"]
+        if key in LIST_KEYS:
+            settings[key] = list(map(unquoted, listed(value)))
+        elif key in TEXT_KEYS and value != "null":
+            settings[key] = unquoted(value)
+        else:
+            try:
+                settings[key] = OverridesParser.create().parse_override(f"{key}={value}").value()
+            except HydraException as error:
+                raise UsageError(f"cannot read {word}: {first_line(error)}") from None
+    return settings
 
 
 def quoted(text: str) -> str:

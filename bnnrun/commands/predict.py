@@ -10,6 +10,7 @@ from typing import IO
 import pandas as pd
 import pyarrow as pa
 
+from bnnrun.commands.new_data import reading_options
 from bnnrun.console import evaluation_bar
 from bnnrun.data.new_inputs import Reader
 from bnnrun.data.tables.cells import from_arrow
@@ -40,8 +41,7 @@ def run(options: Namespace) -> None:
         log.warning("`unfamiliar` is left empty: its threshold is set when training finishes.")
     for warning in level_warnings(model, promised(shares, quantiles)):
         log.warning("%s", warning)
-    reading = {key: getattr(options, key) for key in ("sheet", "encoding", "decimal", "date_order")}
-    reader = Reader(model.schema.inputs, model.config.dataset, **reading)
+    reader = Reader(model.schema.inputs, model.config.dataset, **reading_options(options))
     rows = flagged = 0
     with (
         replacing(output, claimed=True) if output else nullcontext(sys.stdout.buffer) as file,

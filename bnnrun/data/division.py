@@ -81,14 +81,29 @@ def cross_fit(split: Split, count: int, seed: int) -> tuple[Fold, ...]:
     block = _ordered_blocks(split, seed)
     count = min(count, block.max() + 1)
     fold = torch.from_numpy(_stretches(block, [len(split) * index / count for index in range(1, count)]))
+    return folds_of(split, fold, count)
+
+
+def folds_of(split: Split, fold: torch.Tensor, count: int) -> tuple[Fold, ...]:
+    """`fold` says which copy holds each row out."""
     folds = [Fold(split.select(fold != index), split.select(fold == index)) for index in range(count)]
     train, held = folds[-1]
-    if split.grouped and split.time is not None and train.time is not None:
+    if split.grouped and split.time is not None and train.time is not None and train:
         # Groups overlap in time. One copy is kept from the latest rows, or no error would be that of a forecast.
         earlier = train.time < split.time.sort().values[len(split) * (count - 1) // count]
         if earlier.sum() > len(train) / 2:
             folds[-1] = Fold(train.select(earlier), held)
     return tuple(folds)
+
+
+def portions(split: Split, shares: list[float], seed: int) -> torch.Tensor:
+    """For each row, which of the shares it falls in. The last has the latest rows, if there are times enough."""
+    if split.time is not None and len(split.time.unique()) < len(shares):
+        split = replace(split, time=None)
+    block = _ordered_blocks(split, seed)
+    if block.max() + 1 < len(shares):
+        return torch.from_numpy(np.random.RandomState(seed).choice(len(shares), len(shares), False, shares)[block])
+    return torch.from_numpy(_stretches(block, (len(split) * np.cumsum(shares[:-1])).tolist()))
 
 
 def _overlap_in_time(rest: Split, test: Split) -> bool:

@@ -21,7 +21,8 @@ from bnnrun.data.tables.columns import encode
 from bnnrun.data.tables.files import read_blocks
 from bnnrun.data.tables.layout import Reading
 from bnnrun.data.tables.notation import Notation
-from bnnrun.data.tables.table import Table, of_arrays, of_frame
+from bnnrun.data.tables.remarks import File
+from bnnrun.data.tables.table import Table, joined, of_arrays, of_frame
 from bnnrun.data.tables.totals import without_totals
 from bnnrun.errors import UsageError, some
 
@@ -59,26 +60,36 @@ class Reader:
             table = of_frame(source)
             return self._table(iter([table]), self._notation(lambda: [table]))
         if isinstance(source, np.ndarray):
-            return self._array(source, "the array")
+            return self.array_blocks(source, "the array")
         if not source.exists():
             raise UsageError(f"there is no file or folder {source}.")
         if source.is_dir() and isinstance(self.inputs, ImageInputs):
             images, others = image_files(source)
             say_skipped(others, source, "as no known kind of image", log.warning)
-            return self._images(images, source)
+            return self.image_blocks(images, source)
         if source.suffix.lower() in SUFFIXES:
-            return self._images([source], source.parent)
+            return self.image_blocks([source], source.parent)
         if source.suffix.lower() in (".npz", ".npy"):
-            return self._array(Arrays(source).new_inputs(), source.name)
+            return self.array_blocks(Arrays(source).new_inputs(), source.name)
         return self._table_file(source)
 
+    def whole_table(self, source: Path | pd.DataFrame, targets: list[str]) -> File:
+        if isinstance(source, Path):
+            reading = replace(self._reading(), keeps_empty_rows=False)
+            table = joined(list(read_blocks(source, replace(reading, wanted=[*targets, *reading.wanted]))))
+        else:
+            table = of_frame(source)
+        notation = self._notation(lambda: [table])
+        has_totals = getattr(self.dataset, "totals", None) == "auto"
+        return File(without_totals(table, notation, log.warning) if has_totals else table, notation)
+
+    def _reading(self) -> Reading:
+        names = [column.name for column in self.table_inputs().columns]
+        encoding, likely = getattr(self.dataset, "encoding", None), getattr(self.dataset, "sheet", None)
+        return Reading(names, self.option, log.warning, self.encoding or encoding, self.sheet, likely, True)
+
     def _table_file(self, path: Path) -> Iterator[Block]:
-        names = [column.name for column in self._table_inputs().columns]
-        encoding, likely = (
-            self.encoding or getattr(self.dataset, "encoding", None),
-            getattr(self.dataset, "sheet", None),
-        )
-        reading = Reading(names, self.option, log.warning, encoding, self.sheet, likely, keeps_empty_rows=True)
+        reading = self._reading()
         notation = self._notation(lambda: read_blocks(path, replace(reading, say=lambda note: None)))
         tables = read_blocks(path, reading)
         first = list(islice(tables, 2))
@@ -87,10 +98,10 @@ class Reader:
         return self._table(chain(first, tables), notation)
 
     def _notation(self, blocks: Callable[[], Iterable[Table]]) -> Notation:
-        missing, usual = getattr(self.dataset, "missing", ()), self._table_inputs().notation
+        missing, usual = getattr(self.dataset, "missing", ()), self.table_inputs().notation
         return Notation(blocks, self.option, self.decimal, self.date_order, missing, usual)
 
-    def _table_inputs(self) -> RowInputs:
+    def table_inputs(self) -> RowInputs:
         if isinstance(self.inputs, ImageInputs):
             raise UsageError("this run takes images: give an image, a folder of them, or an .npz or .npy file.")
         if not self.inputs.columns:
@@ -98,13 +109,13 @@ class Reader:
         return self.inputs
 
     def _table(self, tables: Iterator[Table], notation: Notation) -> Iterator[Block]:
-        inputs = self._table_inputs()
+        inputs = self.table_inputs()
         for table in tables:
             if len(table) == 0:
                 raise UsageError(f"{table.source} has no rows of data.")
             yield Block(table, inputs.standardize(encode(table, inputs.columns, notation)))
 
-    def _images(self, files: list[Path], root: Path) -> Iterator[Block]:
+    def image_blocks(self, files: list[Path], root: Path) -> Iterator[Block]:
         if not isinstance(self.inputs, ImageInputs):
             raise UsageError("this run takes rows of a table, not images.")
         if not files:
@@ -116,7 +127,7 @@ class Reader:
             names = pa.array([path.relative_to(root).as_posix().encode(errors="replace").decode() for path in part])
             yield Block(of_arrays(str(root), ["file"], [names]), conform_images(pixels, (0, 255), self.inputs))
 
-    def _array(self, x: np.ndarray, name: str) -> Iterator[Block]:
+    def array_blocks(self, x: np.ndarray, name: str) -> Iterator[Block]:
         inputs = self.inputs
         x = as_examples(x[None] if _is_one_example(x, inputs) else x, name)
         if isinstance(inputs, ImageInputs):

@@ -1,5 +1,9 @@
 """Preprocessing, as plain values that are fitted on training rows and stored with the run."""
 
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -8,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bnnrun.options import Section
+
+ROWS_AT_ONCE = 4096
 
 
 class ImageInputs(Section):
@@ -37,6 +43,7 @@ class Column(Section):
     name: str
     kind: Literal["number", "category", "yes/no", "date", "duration"]
     categories: list[str] = []
+    spellings: list[str] = []  # the other ways in which the training rows write them
     cycles: list[str] = []
     zones: list[str] = []  # the time zone of the training dates, or their offsets
 
@@ -82,18 +89,26 @@ class RowInputs(Section):
 
     def standardize(self, rows: np.ndarray) -> Tensor:
         """Done before rounding to float32, which would lose the digits that vary in a large number."""
-        out = np.empty(rows.shape, np.float32)
-        for start in range(0, len(rows), 16_384):
-            block = slice(start, start + 16_384)
-            with np.errstate(over="ignore"):
-                scaled = (rows[block] - np.array(self.mean)) / np.array(self.std)
-            # Absurd values are held where a network's output is still finite; they stay far from the data.
-            scaled = scaled.clip(-1e12, 1e12)
-            for feature, knee in self.knees.items():
-                excess = scaled[:, feature] - (within := scaled[:, feature].clip(-knee, knee))
-                scaled[:, feature] = within + np.sign(excess) * np.log1p(np.abs(excess))
-            out[block] = scaled
-        return torch.from_numpy(out)
+        out = torch.empty(rows.shape)
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            block = slice(start, start + ROWS_AT_ONCE)
+            out[block] = self.standardized(torch.from_numpy(np.array(rows[block], np.float64)))
+        return out
+
+    def standardized(self, rows: Tensor) -> Tensor:
+        # Absurd values are held where a network's output is still finite; they stay far from the data.
+        scaled = ((rows - rows.new_tensor(self.mean)) / rows.new_tensor(self.std)).clamp(-1e12, 1e12)
+        if self.knees:
+            knees = rows.new_tensor([self.knees.get(feature, math.inf) for feature in range(len(self.mean))])
+            excess = scaled - (within := scaled.clamp(-knees, knees))
+            scaled = within + excess.sign() * excess.abs().log1p()
+        return scaled.where(~rows.isnan(), rows).float()
+
+    def in_own_units(self, values: Tensor, feature: int) -> Tensor:
+        """Of one feature, standardised."""
+        knee = self.knees.get(feature, math.inf)
+        excess = values.double() - (within := values.double().clamp(-knee, knee))
+        return (within + excess.sign() * excess.abs().expm1()) * self.std[feature] + self.mean[feature]
 
     def preprocessor(self) -> nn.Module:
         return _Expand(self)
@@ -114,6 +129,17 @@ class RowInputs(Section):
     @property
     def one_hot(self) -> dict[int, int]:
         return {index: count for index, count in enumerate(self.categories) if count and index not in self.embedded}
+
+    @property
+    def input_labels(self) -> list[tuple[int, int]]:
+        """Each input's feature, and which of that feature's inputs it is. They stay the same when others are added."""
+        counters: dict[int, Iterator[int]] = defaultdict(itertools.count)
+        return [(feature, next(counters[feature])) for feature in self.input_features]
+
+    def places_of(self, earlier: "RowInputs") -> Tensor:
+        """Where the inputs of before an update are now."""
+        places = {label: place for place, label in enumerate(self.input_labels)}
+        return torch.tensor([places[label] for label in earlier.input_labels])
 
     def unseen(self, raw: Tensor) -> Tensor:
         """The cells with a category, or a gap in a column, that no training row had."""

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from bnnrun.data.schema import Schema
 
 CLOCK_CORRELATION = 0.95
-PER_ROW = ("rows", "y", "unit", "time", "judge", "stage")
+PER_ROW = ("rows", "y", "unit", "groups", "time", "judge", "stage")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Split:
     part: str = "train"  # which of the user's files the rows are from: train, val or test
     unit: Tensor | None = None  # rows of one unit are not independent: one group's, or copies of each other
     grouped: bool = False  # whether units are groups, and not only copies
+    groups: Tensor | None = None  # a hash of each group column's cell, the same in every file; 0 for a gap
     time: Tensor | None = None
     judge: Tensor | None = None  # of test rows whose groups were trained on: the copy that never saw each
     stage: Tensor | None = None  # in a stream, the task that each row belongs to
@@ -129,6 +130,7 @@ class Data(Splits):
     warnings: tuple[str, ...] = ()  # why the figures may flatter
     settled: dict[str, Any] = field(default_factory=dict)  # what the dataset's `auto` options came to
     stages: int = 1
+    absent: int = 0  # rows that the model has learned or held out before, and that are not among these
 
 
 def fingerprint(*tensors: Tensor) -> str:

@@ -28,6 +28,15 @@ def fit_cloud(points: Tensor, used: Tensor, clip: float = math.inf) -> Cloud:
     return cloud | {"basis": basis.float(), "variances": variances + floor, "rest": rest + floor}
 
 
+def drawn_from(cloud: Cloud, count: int) -> Tensor:
+    """Points that stand in for those that the cloud was fitted to."""
+    basis, generator = cloud["basis"].double(), torch.Generator().manual_seed(0)
+    noise = torch.randn(count, len(basis), dtype=torch.float64, generator=generator)
+    along = noise @ basis
+    offsets = (along * cloud["variances"].sqrt()) @ basis.T + (noise - along @ basis.T) * cloud["rest"].sqrt()
+    return cloud["mean"] + offsets * cloud["used"]
+
+
 def mahalanobis(points: Tensor, cloud: Cloud) -> Tensor:
     centred = _centred(points, cloud)
     along = (centred @ cloud["basis"].double()).square()

@@ -27,6 +27,7 @@ from bnnrun.evaluation.clouds import (
 )
 from bnnrun.evaluation.conformal import conformal_limit
 from bnnrun.evaluation.drift import time_feature
+from bnnrun.evaluation.pooling import pooled
 from bnnrun.evaluation.prediction import USUAL, Passes, batches, concatenated
 from bnnrun.fitted import Familiarity, FittedModel
 from bnnrun.methods.base import Method
@@ -53,12 +54,14 @@ REASONS = {
 MEASURES = {"neighbours": to_neighbour}
 
 
-def fit_familiarity(model: FittedModel, data: Data) -> Familiarity:
+def fit_familiarity(model: FittedModel, data: Data, earlier: FittedModel | None = None) -> Familiarity:
+    """What was familiar to the `earlier` model, whose rows are gone, stays so."""
+    before = earlier.familiarity if earlier else None
     inputs, folds = model.schema.inputs, data.folds if data.held else [Fold(*hold_out(data.train, 0.2, 0))]
     most = min(max(MOST_NUMBERS // math.prod(inputs.shape), 100), MOST_ROWS)
     most = most if isinstance(inputs, RowInputs) else MOST_IMAGES // len(folds) + 1
     clocks = _clocks(model, data.train.sample(most))
-    clouds, found, held = [], [], []
+    clouds, found, held, share = [], [], [], len(data.train) / (len(data.train) + data.absent)
     for index, (train, own) in enumerate(folds):
         assert own is not None
         single = model.only(index)
@@ -67,9 +70,14 @@ def fit_familiarity(model: FittedModel, data: Data) -> Familiarity:
             clouds.append({"row": _fit_rows(inputs, points, clocks, time_feature(model))})
         else:
             clouds.append(_fit_images(single, train.sample(NEIGHBOURS_AN_IMAGE * most), most))
+        if earlier and before:
+            clouds[-1] = pooled(before.clouds[index], clouds[-1], share, earlier.schema.inputs, inputs)
         held.append(own.sample(most))
         found += [own for own, _ in _distances(replace(single, familiarity=Familiarity(clouds[-1:], {})), held[-1])]
-    return Familiarity(clouds, _limits(concatenated(found), joined(held).units))
+    limits = _limits(concatenated(found), joined(held).units)
+    if before:
+        limits = {kind: own**share * before.limits.get(kind, own) ** (1 - share) for kind, own in limits.items()}
+    return Familiarity(clouds, limits)
 
 
 def distance(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:

@@ -1,7 +1,9 @@
 """The figures that `train` and `test` both report, each beside the trivial baseline and its standard error."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,34 +37,46 @@ def examples_to_score(data: Data, limit: int | None = None) -> int:
 
 def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int | None = None) -> Scored:
     """Without test rows, the held-out ones stand in: each is predicted by the copy that did not learn it."""
-    likelihood = model.likelihood
-    most = min(limit or MOST_NUMBERS, MOST_NUMBERS // likelihood.outputs)
-    held = [split.sample(max(most // len(data.held), 1)) for split in data.held[: len(model.copies)]]
+    most = min(limit or MOST_NUMBERS, MOST_NUMBERS // model.likelihood.outputs)
+    held = held_rows(model, data, most) if data.held else None
     is_sampled = most != limit and len(data.test or ()) > most
-    if data.test is None:
-        test, summaries = _by_copy(model, held, passes)
-        scored_on, of_held = "out-of-fold" if len(data.folds) > 1 else "validation", summaries[:1]
+    rows = held if data.test is None else data.test.sample(most)
+    assert rows is not None
+    scored = score_rows(model, rows, model.likelihood.baseline(data.train.y), passes)
+    stand_in = "out-of-fold" if len(data.folds) > 1 else "validation"
+    figures = scored.figures
+    figures |= {"folds": len(data.folds), "scored_on": stand_in if rows is held else "test"}
+    if held is not None:
+        of_held = scored.summary if rows is held else by_judges(model, held, partial(score, passes=passes))
+        figures["val"] = metrics(model, of_held, held)
+    figures["giveaways"] = giveaways(model, data.train)
+    figures["warnings"] += [
+        *_agreement_warnings(model, scored.split),
+        *[f"With so many classes, these figures are of a fixed sample of {most:,} test examples."] * is_sampled,
+        *data.warnings,
+        *giveaway_warnings(model, figures["giveaways"]),
+        *drift_warnings(model),
+        *level_warnings(model, [USUAL_LEVEL]),
+    ]
+    return scored
+
+
+def score_rows(model: FittedModel, test: Split, baseline_draw: Tensor, passes: Passes) -> Scored:
+    likelihood = model.likelihood
+    if test.judge is None:
+        summaries = score_both_ways(model, test, passes)
     else:
-        test, scored_on = data.test.sample(most), "test"
-        if test.judge is None:
-            summaries = score_both_ways(model, test, passes)
-        else:
-            test, summaries = _by_copy(model, judged_parts(model, test), passes)
-        of_held = [score(model.only(index), split, passes) for index, split in enumerate(held)]
+        test, summaries = _by_copy(model, judged_parts(model, test), passes)
     figures: dict[str, Any] = {
         "draws": model.draw_count(passes.n),
-        "folds": len(data.folds),
         "calibration": model.calibration and model.calibration.factor,
-        "scored_on": scored_on,
     }
     for key, summary in zip(("test", "test_uncalibrated"), summaries, strict=False):
         figures[key] = metrics(model, summary, test)
-    if held:
-        figures["val"] = metrics(model, concatenated(of_held), joined(held))
     if test.grouped:
         figures["groups"] = len(test.units.unique())
 
-    baseline, influences = _baseline(model, data.train, test), likelihood.influences(summaries[0], test.y)
+    baseline, influences = baseline_summary(model, baseline_draw, test), likelihood.influences(summaries[0], test.y)
     figures["baseline"] = likelihood.metrics(baseline, test.y)
     figures["standard_error"] = {
         name: standard_error(values, test, name.endswith(SHARES))
@@ -72,18 +86,26 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
     figures |= likelihood.details(summaries[0], test.y)
     of_baseline = likelihood.influences(baseline, test.y)
     lead, nll_lead = (of_baseline[name] - influences[name] for name in (likelihood.loss, "nll"))
-    figures["giveaways"] = giveaways(model, data.train)
     figures["warnings"] = [
         *_baseline_warnings(lead, nll_lead, test, likelihood.baseline_name),
-        *likelihood.warnings(figures, data.train.y),
-        *_agreement_warnings(model, test),
-        *[f"With so many classes, these figures are of a fixed sample of {most:,} test examples."] * is_sampled,
-        *data.warnings,
-        *giveaway_warnings(model, figures["giveaways"]),
-        *drift_warnings(model),
-        *level_warnings(model, [USUAL_LEVEL]),
+        *likelihood.warnings(figures, baseline_draw),
     ]
     return Scored(figures, test, summaries[0])
+
+
+def held_rows(model: FittedModel, data: Data, most: int) -> Split:
+    """About `most` of them, each judged by the finished copy that held it out."""
+    parts = [split.sample(max(most // len(data.held), 1)) for split in data.held[: len(model.copies)]]
+    return joined([replace(part, judge=torch.full((len(part),), index)) for index, part in enumerate(parts)])
+
+
+def by_judges(model: FittedModel, split: Split, predict: Callable[[FittedModel, Split], Summary]) -> Summary:
+    """From each row's judge, or from the whole model where there are none."""
+    if split.judge is None:
+        return predict(model, split)
+    found = [predict(model.only(index), part) for index, part in enumerate(judged_parts(model, split)) if part]
+    order = split.judge.argsort(stable=True).argsort()
+    return {name: values[order] for name, values in concatenated(found).items()}
 
 
 def judged_parts(model: FittedModel, test: Split) -> list[Split]:
@@ -117,8 +139,8 @@ def standard_error(values: Tensor, split: Split, is_share: bool = False) -> floa
     return torch.stack(errors).amax().clamp(min=1 / (clusters[0].max().item() + 3) if is_share else 0).item()
 
 
-def _baseline(model: FittedModel, train: Split, test: Split) -> Summary:
-    likelihood, draw = model.likelihood, model.likelihood.baseline(train.y)
+def baseline_summary(model: FittedModel, draw: Tensor, test: Split) -> Summary:
+    likelihood = model.likelihood
     one = likelihood.predictive(draw.expand(1, 1, 1, -1)).summary([Level(USUAL_LEVEL)])
     scores = likelihood.predictive(draw.expand(1, 1, len(test), -1)).scores(test.y)
     return {name: own.expand(len(test), *own.shape[1:]) for name, own in one.items()} | scores

@@ -53,6 +53,16 @@ def fit_target(target: Target, y: Tensor) -> Target:
     return target.model_copy(update=bounds | moments | {"warps": warps, "suited": suited})
 
 
+def widened(target: Target, y: Tensor) -> Target:
+    """Without the bounds that these values pass."""
+    if target.several:
+        parts = [widened(part, own[:, None]) for part, own in zip(target.several, y.T, strict=True)]
+        return target.model_copy(update={"several": parts})
+    passed = {"lowest": target.lowest is not None and y.min() < target.lowest}
+    passed |= {"highest": target.highest is not None and y.max() > target.highest}
+    return target.model_copy(update={bound: None for bound, is_passed in passed.items() if is_passed})
+
+
 def _highest(y: Tensor) -> float | None:
     """Shares and percentages are known by several values that press against their end."""
     if y.max() <= 0:

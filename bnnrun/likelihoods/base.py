@@ -129,6 +129,9 @@ class Likelihood(nn.Module, ABC):
         """Each target's own likelihood, draws and values, for it to be calibrated alone."""
         return [(self, draws, y)]
 
+    def require_possible(self, y: Tensor) -> None:
+        """Of an update's rows."""
+
     def description(self) -> list[str]:
         """For the log."""
         return []
@@ -170,7 +173,7 @@ class Likelihood(nn.Module, ABC):
         """Further entries of result.json."""
         return {}
 
-    def warnings(self, figures: dict[str, Any], train_y: Tensor) -> list[str]:
+    def warnings(self, figures: dict[str, Any], baseline: Tensor) -> list[str]:
         """What the headline figures hide, in plain words."""
         return []
 

@@ -134,17 +134,17 @@ class Categorical(Likelihood):
             figures["positive_class"] = self.classes[rarer_class(labels)]
         return figures | {"reliability": class_metrics.reliability(confidence, predicted == labels)}
 
-    def warnings(self, figures: dict[str, Any], train_y: Tensor) -> list[str]:
+    def warnings(self, figures: dict[str, Any], baseline: Tensor) -> list[str]:
         found, accuracy = [], figures["baseline"]["accuracy"]
         if figures["test"]["accuracy"] <= accuracy + figures["standard_error"]["accuracy"]:
             found.append(f"Accuracy says little here: always naming the most common class scores {accuracy:.3f}.")
-        counts = dict(zip(self.classes, train_y[:, 0].bincount(minlength=self.outputs).tolist(), strict=True))
-        if absent := [name for name, count in counts.items() if count == 0]:
+        is_learned = dict(zip(self.classes, (baseline >= 0).tolist(), strict=True))
+        if absent := [name for name in self.classes if not is_learned[name]]:
             found.append(f"No training row is of {some(absent)}, so no prediction or set can be trusted to find it.")
         missed = [
             f"{name} ({round(own['recall'] * own['count'])} of {own['count']})"
             for name, own in figures["classes"].items()
-            if counts[name] and own["count"] >= FEWEST_MISSED and own["recall"] < LOW_RECALL
+            if is_learned[name] and own["count"] >= FEWEST_MISSED and own["recall"] < LOW_RECALL
         ]
         if missed:
             found.append(f"`prediction` finds few or none of: {some(missed)}. To catch them, use `set95` or `p_CLASS`.")

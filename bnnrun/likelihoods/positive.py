@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bnnrun.data.schema import Warp
+from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import Summary
 from bnnrun.likelihoods.warped import Warped, WarpedOptions
 
@@ -45,10 +46,17 @@ class Positive(Warped):
     def is_possible(self, y: Tensor) -> Tensor:
         return y > 0
 
+    def require_possible(self, y: Tensor) -> None:
+        if count := int((~self.is_possible(y)).sum()):
+            raise UsageError(
+                f"this run predicts {self.purpose}, and {count:,} new values of {self.target.name} are not.\n"
+                "Correct them, or train a new run on all the rows."
+            )
+
     def details(self, summary: Summary, y: Tensor) -> dict[str, Any]:
         return {"impossible": int((~self.is_possible(y)).sum())}
 
-    def warnings(self, figures: dict[str, Any], train_y: Tensor) -> list[str]:
+    def warnings(self, figures: dict[str, Any], baseline: Tensor) -> list[str]:
         if not (count := figures["impossible"]):
             return []
         return [

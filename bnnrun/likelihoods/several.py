@@ -88,6 +88,10 @@ class Several(NumberLikelihood):
     def baseline(self, y: Tensor) -> Tensor:
         return torch.cat([part.baseline(own) for part, own in zip(self.parts.values(), y.split(1, 1), strict=True)])
 
+    def require_possible(self, y: Tensor) -> None:
+        for part, own in zip(self.parts.values(), y.split(1, 1), strict=True):
+            part.require_possible(own)
+
     def description(self) -> list[str]:
         return [line for part in self.parts.values() for line in part.description()]
 
@@ -119,8 +123,8 @@ class Several(NumberLikelihood):
     def details(self, summary: Summary, y: Tensor) -> dict[str, Any]:
         return {"targets": {name: part.details(own, truth) for name, part, own, truth in self._of_summary(summary, y)}}
 
-    def warnings(self, figures: dict[str, Any], train_y: Tensor) -> list[str]:
-        parts = zip(self.parts.items(), train_y.split(1, 1), strict=True)
+    def warnings(self, figures: dict[str, Any], baseline: Tensor) -> list[str]:
+        parts = zip(self.parts.items(), baseline.split(self.linked_widths), strict=True)
         return [warning for (name, part), own in parts for warning in part.warnings(figures["targets"][name], own)]
 
     def agreement(self, y: Tensor, first: Tensor, second: Tensor) -> float:

@@ -13,7 +13,16 @@ from bnnrun.data.limits import MOST_CLASSES, MOST_TARGETS
 from bnnrun.data.schema import LabelType, Target
 from bnnrun.data.tables.cells import Cells, as_text, distinct, spread_over, type_of
 from bnnrun.data.tables.columns import FEW, KIND_ROWS, spelling_of
-from bnnrun.data.tables.labels import YES_NO, Case, codes_of, fit_keys, is_yes_no, key_of, natural_order
+from bnnrun.data.tables.labels import (
+    YES_NO,
+    Case,
+    codes_of,
+    fit_keys,
+    is_yes_no,
+    key_of,
+    natural_order,
+    with_new_labels,
+)
 from bnnrun.data.tables.notation import GAP_WORDS, Notation, is_marked, looks_like_number
 from bnnrun.data.tables.table import Table, fold
 from bnnrun.errors import UsageError, some
@@ -99,7 +108,26 @@ def read_target(
 def match_target(table: Table, index: int, target: Target, notation: Notation) -> np.ndarray:
     """The targets of a file, under a reading that is already settled."""
     if (classes := target.classes) is None:
-        return (notation.seconds if target.unit == "seconds" else notation.numbers)(table, index, REMEDY)
+        remedy = REMEDY if notation.option == "dataset." else "Correct the cell, or empty it."
+        return (notation.seconds if target.unit == "seconds" else notation.numbers)(table, index, remedy)
+    y = _matched(table, index, classes, notation)[0]
+    if (y == -1).any():
+        raise UsageError(f"{table.place(index, int((y == -1).argmax()))} is not a class of the training data.")
+    return y
+
+
+def with_new_classes(table: Table, index: int, target: Target, notation: Notation) -> Target:
+    if target.classes is None or not (unknown := _matched(table, index, target.classes, notation)[1]):
+        return target
+    classes = with_new_labels(target.classes, unknown)
+    if len(classes) - len(target.classes) > max(FEW, len(table) / 2) or len(classes) > MOST_CLASSES:
+        raise UsageError(f"{table.source} would give {target.name!r} {len(classes):,} classes. Is it the right column?")
+    label_type = target.label_type if target.label_type == "text" else _label_type(table.columns[index], classes, True)
+    return target.model_copy(update={"classes": classes, "label_type": label_type})
+
+
+def _matched(table: Table, index: int, classes: list[str], notation: Notation) -> tuple[np.ndarray, list[str]]:
+    """Each row's class, with −1 for one that is unknown; and the labels of those."""
     cells = table.columns[index]
     gaps = notation.gaps(cells)
     if all(map(PLAIN_NUMBER.fullmatch, classes)) and _are_numbers(cells.filter(~gaps)):
@@ -108,10 +136,9 @@ def match_target(table: Table, index: int, target: Target, notation: Notation) -
     else:
         texts, position = distinct(table.text(index))
     y = np.array(codes_of(texts, classes), np.float64)[position]
-    y[is_marked(cells, notation.missing) | ((y == -1) & gaps)] = np.nan
-    if (y == -1).any():
-        raise UsageError(f"{table.place(index, int((y == -1).argmax()))} is not a class of the training data.")
-    return y
+    is_no_label = np.array([fold(text) in NO_LABEL for text in texts])[position]
+    y[is_marked(cells, notation.missing) | ((y == -1) & (gaps | is_no_label))] = np.nan
+    return y, [texts[spelling] for spelling in np.unique(position[y == -1])]
 
 
 def as_tensor(y: np.ndarray, target: Target) -> Tensor:

@@ -36,6 +36,7 @@ class Clock(NamedTuple):
 class MethodOptions(Section):
     name: str
     usual_noise: ClassVar[Literal["output", "residual"]] = "output"  # of a number, unless likelihood.noise says
+    relearns: ClassVar[bool] = True  # the earlier rows, in an update; false where the posterior stands for them
 
     @abstractmethod
     def build(self, problem: Problem) -> "Method[Any]": ...

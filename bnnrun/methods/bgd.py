@@ -29,6 +29,7 @@ class Options(MethodOptions):
     guard: Positive | None
     init: Literal["model", "published"]
     usual_noise = "residual"
+    relearns = False
 
     @model_validator(mode="before")
     @classmethod

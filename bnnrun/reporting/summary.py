@@ -27,6 +27,9 @@ def closing_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
     scored_on = result.get("scored_on", "test")
     groups = f" of {result['groups']:,} groups" if "groups" in result else ""
     parts = [table([f"{result['test']['n']:,} {scored_on} examples{groups}", "model", "baseline"], rows)]
+    if compared := result.get("update"):
+        rows = [[title, *(own.get(name) for own in compared.values())] for name, title in headline.items()]
+        parts.append(table([f"the update, on {compared['after']['n']:,} of them", *compared], rows))
     if 0 < len(result.get("classes", ())) <= MOST_CLASS_LINES:
         parts.append(_class_table(result, ["count", "recall", "precision"]))
     if notes := caveats(result):
@@ -43,13 +46,21 @@ def caveats(result: dict[str, Any]) -> list[str]:
 
 def full_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
     titles = {"test": result["scored_on"], "standard_error": "±", "baseline": "baseline"}
-    titles |= {"test_uncalibrated": "uncalibrated", "val": "validation"}
-    present = [key for key in titles if key in result]
+    titles |= {"test_uncalibrated": "uncalibrated", "val": "validation", "own_test": "own test"}
+    present = [key for key in titles if result.get(key)]
     rows = [[metric, *(result[key].get(metric) for key in present)] for metric in result["test"]]
     parts = [table([f"{result['draws']} draw{'s' * (result['draws'] != 1)}", *(titles[key] for key in present)], rows)]
     if "classes" in result:
         parts.append(_class_table(result, list(next(iter(result["classes"].values())))))
     return "\n\n".join([*parts, closing_summary(result | {"classes": {}}, headline)])
+
+
+def drift_statement(result: dict[str, Any]) -> str:
+    """Of new labelled data."""
+    lines = [f"{result['unfamiliar']:.1%} of these inputs are unfamiliar."] if "unfamiliar" in result else []
+    if not result["drift"]:
+        lines.append("No drift beyond chance in the errors, the coverage or the inputs, as far as these rows can show.")
+    return "\n".join(textwrap.fill(line, WIDTH) for line in [*lines, *(f"Drift! {own}" for own in result["drift"])])
 
 
 def _class_table(result: dict[str, Any], columns: list[str]) -> str:

@@ -4,34 +4,48 @@ import hashlib
 import logging
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from bnnrun.config import Config
+from bnnrun.data.sources.base import OwnDataOptions
 from bnnrun.data.splits import Data
 from bnnrun.errors import UsageError, some
 from bnnrun.files import replacing, require_replaceable, write_json
+from bnnrun.fitted import FittedModel
 from bnnrun.runs import identity
 from bnnrun.runs.folder import KEPT_FILES, OUTPUTS, RunFolder
 from bnnrun.runs.migration import FORMAT
+from bnnrun.runs.store import save_values
 from bnnrun.runs.trained import require_same_data
 from bnnrun.runs.whereabouts import describe_files
 
 log = logging.getLogger(__name__)
 
 
+class Origin(NamedTuple):
+    """What an update goes on from."""
+
+    model: FittedModel
+    digest: str
+    notes: list[str]
+
+
 def claim(
-    stack: ExitStack, config: Config, data: Data, reset: bool, resume: RunFolder | None
+    stack: ExitStack, config: Config, data: Data, reset: bool, resume: RunFolder | None, origin: Origin | None = None
 ) -> tuple[RunFolder, bool]:
     """Lock the run's folder until `stack` closes, and say whether the run in it is already complete."""
     fingerprints = {"data": data.fingerprint, "split": data.split_fingerprint, "source": identity.source_fingerprint()}
     if (kept := config.model.kept()) is not None:
         fingerprints["model"] = hashlib.sha256(kept).hexdigest()
+    if origin is not None:
+        fingerprints["start"] = origin.digest
     stored = {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints, "files": describe_files(config)}
     folder = resume or RunFolder(Path(config.out) / (config.name or identity.default_name(stored)))
     stack.enter_context(folder.locked())
     if resume is not None:
         require_same_data(folder, data)
     elif reset and folder.holds_run():
-        if used := [path for path in config.dataset.paths.values() if folder.owns(path)]:
+        if used := [path for path in config.paths.values() if folder.owns(path)]:
             raise UsageError(
                 f"reset=true would remove {used[0]}, which this run is to learn from. Choose another name."
             )
@@ -51,6 +65,10 @@ def claim(
             file.write(kept)
     if not (complete := folder.result().get("status") == "finished"):
         folder.output("plots")
+        if origin is not None:
+            save_values(folder / "start.pt", origin.model.to_values())
+        if (config.update or isinstance(config.dataset, OwnDataOptions)) and not (folder / "rows.pt").exists():
+            save_values(folder / "rows.pt", config.record_of(data).to_values())
     return folder, complete
 
 

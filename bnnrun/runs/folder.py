@@ -19,12 +19,24 @@ DEFAULT_OUT = Path("experiments")
 LOCK = ".lock"
 KEPT_FILES = {"custom": "custom_model.copy.py", "pretrained": "backbone.safetensors"}  # of each model
 # config.json goes last: it marks the folder as a run, so a reset that is cut short can be repeated.
-CORE_FILES = ("result.json", "checkpoint.pt", "history.csv", "train.log", *KEPT_FILES.values(), "config.json")
+CORE_FILES = (
+    "result.json",
+    "checkpoint.pt",
+    "history.csv",
+    "train.log",
+    "rows.pt",
+    "start.pt",
+    *KEPT_FILES.values(),
+    "config.json",
+)
 # What commands write in each subfolder; "test" stands for the one that is named after the dataset.
 OUTPUTS = {
     "plots": "learning_curves.png reliability.png predictions.png fit.png continual.png confusion.png ranking.png",
     "test": "result.json predictions.npy rows.npy",
     "ood": "result.json gaussian.csv gaussian.png salt_pepper.csv salt_pepper.png corruptions.csv corruptions.png",
+    "scored": "",  # a file for each that `test --data` was given
+    "explain": "result.json importance.csv importance.png effects.csv effects.png coverage.csv coverage.png "
+    "risk_coverage.csv risk_coverage.png thresholds.csv",
     "prune": "result.json result.csv sparsity.png",
 }
 

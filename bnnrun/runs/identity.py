@@ -14,6 +14,9 @@ INCIDENTAL = {
     "out",
     "device",
     "files",
+    "planned",
+    "update.of",
+    "update.additions",
     "dataset.root",
     "dataset.path",
     "dataset.val_path",
@@ -29,6 +32,7 @@ INCIDENTAL = {
 FINGERPRINTS = {
     "fingerprints.data": "the data",
     "fingerprints.model": "the model's file",
+    "fingerprints.start": "the run that is updated",
     "fingerprints.split": "the split",
     "fingerprints.source": "bnnrun's source",
 }

@@ -28,9 +28,8 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
         | ({"momentum": 0.0, "schedule": "constant"} if method["name"] == "bgd" else {})
         | ({"layers": ["Linear", "Conv2d"], "entropy": 0.0} if method["name"] == "ibnn" else {}),
     }
-    return (
-        stored | {section: stored[section] | keys for section, keys in added.items()} | {"format": FORMAT, "files": {}}
-    )
+    sections = {section: stored[section] | keys for section, keys in added.items()}
+    return stored | sections | {"format": FORMAT, "files": {}, "planned": ["epochs", "batch_size"], "update": None}
 
 
 def migrate_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:

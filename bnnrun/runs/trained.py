@@ -2,17 +2,18 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bnnrun.config import Config, parse_config
+from bnnrun.data.record import Record
 from bnnrun.data.splits import Data, Split
 from bnnrun.devices import choose_device
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.scoring import judged_parts
 from bnnrun.fitted import FittedModel
 from bnnrun.runs.folder import KEPT_FILES, RunFolder
-from bnnrun.runs.store import load_checkpoint
+from bnnrun.runs.store import load_checkpoint, load_record
 from bnnrun.runs.whereabouts import located
 from bnnrun.training.progress import Progress
 
@@ -30,6 +31,19 @@ class TrainedRun:
         data = located(self.folder, self.model.config).load_data(self.model.schema)
         require_same_data(self.folder, data)
         return data
+
+    def located(self) -> FittedModel:
+        """With its data's paths as they are now."""
+        return replace(self.model, config=located(self.folder, self.model.config))
+
+    def record(self) -> Record:
+        """A run on a built-in dataset keeps none, and nor does one of format 1."""
+        if (self.folder / "rows.pt").exists():
+            return load_record(self.folder)
+        try:
+            return self.model.config.record_of(self.load_data())
+        except UsageError as error:
+            raise UsageError(f"this run needs its own data to tell its rows from new ones, but {error}") from None
 
     def with_unseen_rows(self, limit: int | None) -> tuple[FittedModel, Split]:
         """A model, and labelled rows that it has not learned."""
@@ -66,7 +80,7 @@ def read_config(folder: RunFolder, trust_code: bool) -> Config:
         config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"root": None})})
     if config.model.name in KEPT_FILES:
         config = config.model_copy(update={"model": config.model.with_kept(_kept(folder, config, trust_code))})
-    return config
+    return config.with_record(load_record(folder)) if config.update else config
 
 
 def _kept(folder: RunFolder, config: Config, trust_code: bool) -> bytes:

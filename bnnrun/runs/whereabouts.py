@@ -12,14 +12,14 @@ from bnnrun.runs.folder import RunFolder
 
 def describe_files(config: Config) -> dict[str, dict[str, Any]]:
     """For config.json. A folder of data is known by its place alone."""
-    files = {key: path for key, path in config.dataset.paths.items() if path.is_file()}
+    files = {key: path for key, path in config.paths.items() if path.is_file()}
     return {key: {"bytes": path.stat().st_size, "sha256": file_digest(path).hex()} for key, path in files.items()}
 
 
 def located(folder: RunFolder, config: Config) -> Config:
     """With the dataset's paths as they are now."""
     stored, found = folder.stored_config(), {}
-    for key in config.dataset.paths:
+    for key in config.paths:
         places, known = _places(folder, stored, key), stored["files"].get(key)
         present = list({os.path.realpath(path): path for path in places[::-1] if path.exists()}.values())[::-1]
         sizes_fit = [path for path in present if known is None or path.stat().st_size == known["bytes"]]
@@ -27,21 +27,28 @@ def located(folder: RunFolder, config: Config) -> Config:
             beside = (path for place in places for path in sorted(place.parent.glob(f"*{place.suffix}")))
             sizes_fit = [path for path in (*present, *beside) if _matches(path, known)]
         found[key] = str(next(iter(sizes_fit or present), places[-1]))
-    return config.model_copy(update={"dataset": config.dataset.model_copy(update=found)})
+    return config.with_paths(found)
 
 
 def is_data_of(folder: RunFolder, path: Path) -> bool:
     """Whether that file is the run's training, validation or test data, under whatever name."""
     stored = folder.stored_config()
-    places = (place for key in PATH_KEYS if stored["dataset"].get(key) for place in _places(folder, stored, key))
+    places = (place for key in _paths(stored) for place in _places(folder, stored, key))
     return any(place.exists() and place.samefile(path) for place in places) or any(
         _matches(path, known) for known in stored["files"].values()
     )
 
 
+def _paths(stored: dict[str, Any]) -> dict[str, str]:
+    additions = enumerate(stored["update"]["additions"] if stored["update"] else ())
+    paths = {key: stored["dataset"].get(key) for key in PATH_KEYS}
+    paths |= {f"addition{index}": own["path"] for index, own in additions}
+    return {key: path for key, path in paths.items() if path}
+
+
 def _places(folder: RunFolder, stored: dict[str, Any], key: str) -> list[Path]:
     """Where it is if it moved with the run, and where it was."""
-    was, run_was = stored["dataset"][key], Path(stored["out"], stored["name"] or folder.path.name)
+    was, run_was = _paths(stored)[key], Path(stored["out"], stored["name"] or folder.path.name)
     try:
         relative = os.path.relpath(was, run_was)
     except ValueError:  # on another drive

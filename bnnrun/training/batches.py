@@ -48,7 +48,7 @@ class BatchPlan:
         assert config.trainer.epochs is not None and config.trainer.batch_size is not None
         self.seed, self.batch_size, self.epochs = seed, config.trainer.batch_size, config.trainer.epochs
         self.device, (train, self.preprocess) = model.device, model.prepared(train)
-        train = replace(train, y=model.likelihood.encode(train.y), unit=None, time=None)
+        train = replace(train, y=model.likelihood.encode(train.y), unit=None, groups=None, time=None)
         self.stages = train.resident_on(self.device).by_stage(stages)
         self.augment = model.frozen is None and config.dataset.augments
         self.black = inputs.black if isinstance(inputs, ImageInputs) else 0.0

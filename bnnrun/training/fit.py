@@ -15,6 +15,7 @@ from bnnrun.evaluation.familiarity import fit_familiarity
 from bnnrun.evaluation.prediction import KnownDraws, Passes
 from bnnrun.fitted import FittedModel, new_copy
 from bnnrun.ranks import ALONE, Ranks
+from bnnrun.training.carrying import carried_state
 from bnnrun.training.monitor import Monitor
 from bnnrun.training.plan import settled
 from bnnrun.training.progress import Progress
@@ -45,7 +46,9 @@ def fit(
     The draws for the held-out rows are left in `known`.
     """
     config, store = settled(config, data), store or Store()
-    if start is not None and (start.schema != data.schema or len(start.copies) != len(data.folds)):
+    if start is not None and (
+        len(start.copies) != len(data.folds) or (start.schema != data.schema and not config.update)
+    ):
         raise UsageError("to start from a model, the data must have its schema and its number of folds.")
     saved = ranks.from_leader(store.load)  # other nodes may not see the leader's disk
     progress, model = Progress(), FittedModel(config, data.schema, (), device)
@@ -61,8 +64,10 @@ def fit(
         run = Run(data, progress, store, ranks, monitor, stop.is_set)
         under_way = saved.training if saved else None
         for index in range(progress.fold, len(data.folds)):
-            state = under_way["method"] if under_way else start.copies[index].state_dict() if start else None
-            method = new_copy(config, data.schema, len(data.folds[index].train), device, index, state)
+            state = under_way["method"] if under_way else None
+            if start is not None and not under_way:
+                state = carried_state(config, start, data.schema, index)
+            method = new_copy(config, data.schema, len(data.folds[index].train) + data.absent, device, index, state)
             with stepping(replace(model, copies=(method,))):
                 Trainer(run, model, method, under_way).train()
             model, under_way = replace(model, copies=(*model.copies, method)), None
@@ -75,10 +80,9 @@ def fit(
             epochs = ", ".join(map(str, progress.kept_epochs))
             log.info("Keeping epoch %s: the last that was about the best on held-out rows.", epochs)
         with stepping(model):
-            calibration = (
-                calibrate(model, data, Passes(ranks=ranks, known=known)) if config.likelihood.calibrate else None
-            )
-            familiarity = ranks.from_leader(lambda: fit_familiarity(model, data))
+            earlier, passes = start if data.absent else None, Passes(ranks=ranks, known=known)
+            calibration = calibrate(model, data, passes, earlier) if config.likelihood.calibrate else None
+            familiarity = ranks.from_leader(lambda: fit_familiarity(model, data, earlier))
         model = replace(model, calibration=calibration, familiarity=familiarity)
     if ranks.leads:
         store.save(Checkpoint(model.to_values(), progress))

@@ -18,6 +18,7 @@ USUAL_TRAINING_SHARE = 0.7
 BUDGETED_ROWS, BUDGETED_BATCH = 10_000, 512
 SMALLEST_BATCH, SMALLEST_SHARE = 32, 0.03
 SMALL_GROWTH, LARGE_GROWTH = 0.3, 0.7  # of the steps, as powers of the rows
+LEFT_OPEN = {"epochs": None, "batch_size": None, "patience": "auto"}
 LONE_COPY = 2  # times the steps, where there are no folds to share the time with
 
 
@@ -39,6 +40,7 @@ def settled(config: Config, data: Data) -> Config:
     sections = {
         "dataset": config.dataset.model_copy(update=data.settled),
         "likelihood": config.settled_likelihood(data.schema.target),
+        "planned": [key for key, value in LEFT_OPEN.items() if key in config.planned or getattr(options, key) == value],
     }
     config = config.model_copy(update=sections)
     precision = _precision(config, data) if options.precision == "auto" else options.precision

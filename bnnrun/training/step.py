@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from bnnrun.arithmetic import in_bf16
 from bnnrun.config import Config
-from bnnrun.devices import keep_freed_memory, seed_device, stream_seed
+from bnnrun.devices import seed_device, stream_seed
 from bnnrun.methods.base import Clock, Method
 from bnnrun.ranks import Ranks
 from bnnrun.training.batches import Batch
@@ -21,8 +21,6 @@ class Stepper:
     def __init__(self, config: Config, method: Method[Any], device: torch.device, ranks: Ranks, seed: int) -> None:
         self.seed, self.options = seed, config.trainer
         self.method, self.device, self.ranks = method, device, ranks
-        if device.type == "cpu":
-            keep_freed_memory()
         self.loss: Any = method
         self.no_sync: Any = nullcontext
         if ranks.count > 1:

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 import torch
 
-from bnnrun.data.arrays import Arrays, as_examples, checked_block, pixel_range
+from bnnrun.data.arrays import Arrays, as_table, checked_block, pixel_range
 from bnnrun.data.dependence import stored_columns, with_repeats
 from bnnrun.data.fitting import fit_images, fit_rows
 from bnnrun.data.schema import Inputs, RowInputs, Target
@@ -21,7 +20,7 @@ from bnnrun.data.sources.base import (
 )
 from bnnrun.data.splits import Split, Splits, fingerprint
 from bnnrun.data.tables.notation import Notation
-from bnnrun.data.tables.table import Table, of_arrays
+from bnnrun.data.tables.ties import in_groups
 from bnnrun.data.wild import Screen
 from bnnrun.errors import UsageError
 from bnnrun.likelihoods.targets import Task, as_tensor, describe_target, match_targets, read_targets
@@ -33,21 +32,24 @@ class Options(ImageDatasetOptions, OwnDataOptions):
     wild: Literal["auto", "keep"]
 
     def read(self, target: Target | None) -> Examples:
-        arrays, notation = Arrays(Path(self.path)), Notation(list, "dataset.")
+        arrays, notation = Arrays(Path(self.path) if self.path else self._given or {}), Notation(list, "dataset.")
         x, y, are_whole = _examples(arrays, "train")
         if target is None:
             are_labels = x.ndim == 4 and y.dtype.kind in "iu" and y.shape[1] == 1
-            values, target = read_targets(*_as_table(y, "y_train"), self.task, notation, self.case, are_labels)
+            values, target = read_targets(*as_table(y, "y_train"), self.task, notation, self.case, are_labels)
         else:
-            values = match_targets(*_as_table(y, "y_train"), target, notation)
+            values = match_targets(*as_table(y, "y_train"), target, notation)
         parts, notes, warnings = {"train": _split(x, values, target, "train")}, [describe_target(target)], list[str]()
         for part in ("val", "test"):
             if f"x_{part}" in arrays or f"y_{part}" in arrays:
                 other_x, other_y, _ = _examples(arrays, part)
                 if other_x.shape[1:] != x.shape[1:] or (x.ndim == 4 and other_x.dtype != x.dtype):
                     raise UsageError(f"the examples of x_{part} differ from those of x_train in shape or type.")
-                matched = match_targets(*_as_table(other_y, f"y_{part}"), target, notation)
+                matched = match_targets(*as_table(other_y, f"y_{part}"), target, notation)
                 parts[part] = _split(other_x, matched, target, part)
+        for part, split in parts.items():
+            if (groups := arrays.groups([f"_{part}"])) is not None:
+                parts[part] = in_groups(split, groups)
         if self.repeats == "auto":
             parts = {name: with_repeats(split, stored_columns(split), notes) for name, split in parts.items()}
 
@@ -86,20 +88,8 @@ def _place(part: str, row: int, column: str) -> str:
 
 def _examples(arrays: Arrays, part: str) -> tuple[np.ndarray, np.ndarray, bool]:
     """The inputs, the targets, and whether the inputs were stored as whole numbers."""
-    stored, y = as_examples(arrays[f"x_{part}"], f"x_{part}"), arrays[f"y_{part}"]
-    x = checked_block(stored, f"x_{part}")
-    if y.ndim not in (1, 2) or len(y) != len(x) or y.size == 0:
-        raise UsageError(f"y_{part} has shape {y.shape}. It needs a label or numbers for each of {len(x)} examples.")
-    return x, y.reshape(len(x), -1), stored.dtype.kind in "iu"
-
-
-def _as_table(y: np.ndarray, name: str) -> tuple[Table, list[int]]:
-    """With the positions of its columns. Several targets are called y0, y1 and so on."""
-    # Through text, a float32 is the number that it prints as.
-    cells = y.astype(str).astype(np.float64) if y.dtype.kind == "f" else y if y.dtype.kind in "biu" else y.astype(str)
-    indices = list(range(y.shape[1]))
-    names = [f"y{index}" for index in indices] if len(indices) > 1 else ["y"]
-    return of_arrays(name, names, [pa.array(np.ascontiguousarray(own)) for own in cells.T], first_row=0), indices
+    stored, y = arrays.labelled(f"x_{part}", f"y_{part}")
+    return checked_block(stored, f"x_{part}"), y, stored.dtype.kind in "iu"
 
 
 def _split(x: np.ndarray, y: np.ndarray, target: Target, part: str) -> Split:

@@ -5,8 +5,10 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
+import numpy as np
+import pandas as pd
 import platformdirs
 from pydantic import Field
 from torch import Tensor
@@ -25,6 +27,8 @@ from bnnrun.options import FilePath, Fraction, Positive, Section, Seed
 PATH_KEYS = ("path", "val_path", "test_path")
 MOST_CROSS_FITTED_ROWS = 30_000
 MOST_CROSS_FITTED_IMAGES = 5_000
+NOT_KEPT = "this run's rows came from Python, and were not kept. Name others with --data."
+Given: TypeAlias = pd.DataFrame | dict[str, np.ndarray]
 Augment = bool | Literal["light"]
 
 
@@ -113,16 +117,26 @@ class DatasetOptions(Section):
 class OwnDataOptions(DatasetOptions):
     """A user's own files."""
 
-    path: FilePath
+    path: FilePath | None  # none for rows that come from Python
     test_fraction: Fraction
     repeats: Literal["auto", "none"]
     case: Case
+    _given: Given | None = None
+
+    def holding(self, given: Given | None) -> Self:
+        copy = self.model_copy()
+        copy._given = given
+        return copy
 
     @property
     def tested(self) -> float:
         return self.test_fraction
 
     def load(self, folds: int | None = 1, schema: Schema | None = None) -> Data:
+        if self.path is None and self._given is None:
+            if schema is None:
+                raise UsageError("dataset.path needs a value: add dataset.path=...")
+            raise UsageError(NOT_KEPT)
         if self.val_fraction and folds not in (None, 1):
             raise UsageError(f"dataset.val_fraction asks for one split, and trainer.folds={folds} for folds. Keep one.")
         data = super().load(folds, schema)

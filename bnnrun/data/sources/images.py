@@ -47,7 +47,7 @@ class Options(ImageDatasetOptions, OwnDataOptions):
         return copy
 
     def read(self, target: Target | None) -> Examples:
-        folders = part_folders(Path(self.path))
+        folders = part_folders(Path(str(self.path)))
         for part, path in (("val", self.val_path), ("test", self.test_path)):
             if path is not None:
                 folders[part] = part_folders(Path(path)).get(part, Path(path))
@@ -56,12 +56,12 @@ class Options(ImageDatasetOptions, OwnDataOptions):
         notes: list[str] = []
         for root in dict.fromkeys(self.paths.values()):
             _say_unused(root, list(folders.values()), notes)
-        by_part = {part: _by_folder(folder, notes) for part, folder in folders.items()}
+        by_part = {part: class_folders(folder, notes) for part, folder in folders.items()}
         classes = (target and target.classes) or _classes(by_part["train"], self.case, folders["train"])
         if not 2 <= len(classes) <= MOST_CLASSES:
             raise UsageError(f"{folders['train']} needs 2 to {MOST_CLASSES:,} class folders, and has {len(classes):,}.")
         files: list[Path] = []
-        parts = {part: _add_files(files, by_part[part], classes, folders[part], part) for part in sorted(folders)}
+        parts = {part: add_files(files, by_part[part], classes, folders[part], part) for part in sorted(folders)}
         digests = np.array(list(map(file_digest, files)), object)
         content = files_fingerprint(digests, repr([classes, *(split.y[:, 0].tolist() for split in parts.values())]))
         if self.repeats == "auto":
@@ -141,7 +141,7 @@ def _say_unused(root: Path, parts: list[Path], notes: list[str]) -> None:
         notes.append(f"Not read, in {root.name}: {some(unused)}")
 
 
-def _by_folder(folder: Path, notes: list[str]) -> dict[str, list[Path]]:
+def class_folders(folder: Path, notes: list[str]) -> dict[str, list[Path]]:
     images, others = image_files(folder)
     found: dict[str, list[Path]] = {}
     for path in images:
@@ -163,7 +163,7 @@ def _classes(by_folder: dict[str, list[Path]], case: Case, folder: Path) -> list
     return sorted(names.values(), key=natural_order)
 
 
-def _add_files(
+def add_files(
     files: list[Path], by_folder: dict[str, list[Path]], classes: list[str], folder: Path, part: str
 ) -> Split:
     first, y = len(files), []

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import torch
 from pydantic import BeforeValidator
 
-from bnnrun.data.dependence import with_repeats
 from bnnrun.data.fitting import fit_rows
 from bnnrun.data.limits import MOST_INPUTS
 from bnnrun.data.schema import Column, Inputs, RowInputs, Target
@@ -20,13 +20,14 @@ from bnnrun.data.sources.base import Encoded, Examples, OwnDataOptions
 from bnnrun.data.splits import Split, Splits, files_fingerprint
 from bnnrun.data.tables import structure
 from bnnrun.data.tables.cells import Spelling
-from bnnrun.data.tables.columns import SAVED_INDEX, encode, fit_column
+from bnnrun.data.tables.columns import encode, fit_column
 from bnnrun.data.tables.files import parquet_files, read_blocks
 from bnnrun.data.tables.layout import Reading
 from bnnrun.data.tables.notation import Notation
 from bnnrun.data.tables.remarks import File, column_notes, idle_gap_words, overlap_warnings, unlabelled_notes
-from bnnrun.data.tables.table import joined
+from bnnrun.data.tables.table import joined, of_frame
 from bnnrun.data.tables.target_names import listed_names, one_spelling, target_columns
+from bnnrun.data.tables.ties import tied
 from bnnrun.data.tables.totals import without_totals
 from bnnrun.data.wild import Screen
 from bnnrun.errors import UsageError, some
@@ -77,25 +78,27 @@ class Options(OwnDataOptions):
                 targets[part] = match_targets(
                     file.table, target_columns(file.table, self.target), target, file.notation
                 )
-        notes += [describe_target(target), *unlabelled_notes(files, self.target, targets)]
-        parts = {}
+        notes += [describe_target(target)]
+        parts, places = {}, {part: target_columns(file.table, self.target) for part, file in files.items()}
         for part, y in targets.items():
+            notes += unlabelled_notes(files[part].table, places[part], y)
             if len(rows := np.flatnonzero(~np.isnan(y).any(1))) == 0:
                 which = "every" if target.several else "the"
                 raise UsageError(f"no row of {files[part].table.source} has a value in {which} target column.")
             # The features come later, once the training rows have said how to read them.
             parts[part] = Split(torch.empty(0), torch.from_numpy(rows), as_tensor(y[rows], target), part)
         groups, time = self._structure(main, parts["train"].rows.numpy(), notes)
-        parts = {part: self._tied(split, files[part], groups, time, notes) for part, split in parts.items()}
+        parts = {part: tied(own, files[part], places[part], groups, time, self, notes) for part, own in parts.items()}
         warnings = list(overlap_warnings(parts, files, groups))
-        content = files_fingerprint(digest for path in self.paths.values() for digest in _digests(path))
+        digests = [digest for path in self.paths.values() for digest in _digests(path)]
+        content = files_fingerprint(digests or [pd.util.hash_pandas_object(self._given, index=False).to_numpy().data])
         settled: dict[str, Any] = {"group": groups or ["none"], "time": time or "none"}
         if target.several:  # in one spelling, so that runs on the same targets compare
             settled["target"] = one_spelling([part.name for part in target.several])
         encoder = partial(self._encode, files, groups, notes, warnings)
         return Examples(parts, target, content, encoder, notes, settled, warnings)
 
-    def _read(self, path: str, usual: dict[str, str], notes: list[str]) -> File:
+    def _read(self, path: str | None, usual: dict[str, str], notes: list[str]) -> File:
         sheet = self.sheet if path == self.path else None
         reading = Reading(
             [self.target, *listed_names(self.target)],
@@ -105,7 +108,7 @@ class Options(OwnDataOptions):
             sheet,
             likely_sheet=self.sheet,
         )
-        table = joined(list(read_blocks(Path(path), reading)))
+        table = of_frame(self._given) if path is None else joined(list(read_blocks(Path(path), reading)))
         notation = Notation(lambda: [table], "dataset.", self.decimal, self.date_order, self.missing, usual)
         if self.totals == "auto":
             table = without_totals(table, notation, notes.append)
@@ -143,22 +146,6 @@ class Options(OwnDataOptions):
             tested = ", and the latest rows are tested on" if self.test_fraction and not self.test_path else ""
             notes.append(f"Time: {names[time]}. Splits follow it{tested} (dataset.time=none or =COLUMN overrules this)")
         return [names[index] for index in groups], None if time is None else names[time]
-
-    def _tied(self, split: Split, file: File, groups: list[str], time: str | None, notes: list[str]) -> Split:
-        """With each row's unit and time. A validation or test file need not have the group column."""
-        table, rows = file.table, split.rows.numpy()
-        if indices := [index for name in groups if (index := table.find(name)) is not None]:
-            numbers = structure.group_numbers(table, indices, rows, file.notation)
-            split = replace(split, unit=torch.from_numpy(numbers), grouped=True)
-        always = set(target_columns(table, self.target))
-        if time is not None and (index := table.find(time)) is not None:
-            split = replace(split, time=torch.from_numpy(structure.times(table, index, rows, file.notation)))
-            always.add(index)
-        if self.repeats == "none":
-            return split
-        ignored = {*indices, *map(table.find, self.drop)} - always
-        compared = [i for i, name in enumerate(table.header) if not (i in ignored or SAVED_INDEX.fullmatch(name))]
-        return with_repeats(split, structure.compared_columns(table, compared, rows, always), notes)
 
     def _encode(
         self,

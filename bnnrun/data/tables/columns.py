@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
+from torch import Tensor
 
 from bnnrun.data.limits import MOST_CATEGORIES
 from bnnrun.data.schema import Column
 from bnnrun.data.tables.cells import Cells, Spelling, as_text, distinct, parted, type_of
-from bnnrun.data.tables.labels import YES_NO, Case, codes_of, fit_keys, is_yes_no, key_of
+from bnnrun.data.tables.labels import YES_NO, Case, codes_of, fit_keys, is_yes_no, key_of, with_new_labels
 from bnnrun.data.tables.moments import CLOCK, YEAR_AND_MONTH, looks_like_date, zones_of
 from bnnrun.data.tables.notation import Notation, is_marked, looks_like_number
 from bnnrun.data.tables.table import Table
@@ -98,6 +101,28 @@ def encode(table: Table, columns: Sequence[Column], notation: Notation) -> np.nd
     return features
 
 
+def waves(days: Tensor, cycles: list[str]) -> list[Tensor]:
+    """Rounded, so that the sine of half a turn is 0."""
+    periods = [days.new_tensor(CYCLES[cycle]) for cycle in cycles]
+    angles = [2 * np.pi * (days % period) / period for period in periods]
+    return [(wave(angle) * 1e9).round() / 1e9 for angle in angles for wave in (torch.sin, torch.cos)]
+
+
+def category_codes(texts: list[str], column: Column, notation: Notation) -> list[int]:
+    return codes_of(_as_labels(texts, column, notation), column.categories)
+
+
+def with_new_categories(table: Table, column: Column, rows: np.ndarray, notation: Notation) -> Column:
+    if not column.categories:
+        return column
+    texts = distinct(table.text(table.require(column.name), rows))[0]
+    added = with_new_labels(column.categories, _as_labels(texts, column, notation))[len(column.categories) :]
+    categories = list(dict.fromkeys([*column.categories, *map(key_of, added)]))
+    _require_few_enough(table.source, column.name, len(categories))
+    spellings = _spellings([*column.spellings, *texts], categories)
+    return column.model_copy(update={"categories": categories, "spellings": spellings})
+
+
 def describe(column: Column, gaps: int) -> str:
     parts = [
         {"category": f"{len(column.categories)} categories", "duration": "time, in seconds"}.get(
@@ -132,12 +157,21 @@ def _fit_categories(source: str, name: str, text: Cells, notation: Notation, for
             return "free text"
         if len(labels) > max(FEW, sum(counts[key] for key in labels) / 2):
             return "an identifier or free text: most rows have their own value"
-    if len(counts) > MOST_CATEGORIES:
+    _require_few_enough(source, name, len(counts))
+    kind: Literal["yes/no", "category"] = "yes/no" if yes_no else "category"
+    return Column(name=name, kind=kind, categories=list(counts), spellings=_spellings(texts, counts))
+
+
+def _spellings(texts: list[str], categories: Iterable[str]) -> list[str]:
+    return sorted(set(texts) - set(categories))
+
+
+def _require_few_enough(source: str, name: str, count: int) -> None:
+    if count > MOST_CATEGORIES:
         raise UsageError(
-            f"{source}: column {name!r} has {len(counts):,} categories, and the limit is {MOST_CATEGORIES:,}. "
+            f"{source}: column {name!r} has {count:,} categories, and the limit is {MOST_CATEGORIES:,}. "
             "Leave it out with dataset.drop."
         )
-    return Column(name=name, kind="yes/no" if yes_no else "category", categories=list(counts))
 
 
 def _features(table: Table, index: int, column: Column, notation: Notation) -> list[np.ndarray]:
@@ -147,15 +181,18 @@ def _features(table: Table, index: int, column: Column, notation: Notation) -> l
         return [notation.seconds(table, index, _remedy(notation))]
     if column.kind == "date":
         days = notation.days(table, index, _remedy(notation), column.zones)
-        angles = [2 * np.pi * (days % CYCLES[cycle]) / CYCLES[cycle] for cycle in column.cycles]
-        return [days, *(wave(angle).round(9) for angle in angles for wave in (np.sin, np.cos))]
+        return [days, *(wave.numpy() for wave in waves(torch.tensor(days), column.cycles))]
     texts, position = distinct(table.text(index))
+    return [np.array(category_codes(texts, column, notation))[position]]
+
+
+def _as_labels(texts: list[str], column: Column, notation: Notation) -> list[str]:
     texts = _unmarked(texts, notation)
     if column.kind == "yes/no":
         texts = [YES_NO.get(key_of(text), text) for text in texts]
     # A spreadsheet or pandas saves NA as an empty cell.
     gap = next((word for word in ("", "na", "n/a", "none", "null", "nan") if word in column.categories), "")
-    return [np.array(codes_of([text or gap for text in texts], column.categories))[position]]
+    return [text or gap for text in texts]
 
 
 def _unmarked(texts: list[str], notation: Notation) -> list[str]:

@@ -64,6 +64,15 @@ def codes_of(texts: Sequence[str], labels: Sequence[str]) -> list[int]:
     return [exact.get(spelled(text), loose.get(loosely(text), -1)) for text in texts]
 
 
+def with_new_labels(labels: Sequence[str], texts: Sequence[str]) -> list[str]:
+    """Those that the texts add come last, so that the others keep their codes."""
+    added: dict[str, str] = {}
+    for text, code in zip(texts, codes_of(texts, labels), strict=True):
+        if code < 0:
+            added.setdefault(key_of(text), text.strip())
+    return [*labels, *added.values()]
+
+
 def natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
     parts = re.findall(r"\d+|\D+", fold(name))
     return [(len(part.lstrip("0")) if part.isdecimal() else 1000, part) for part in parts], name

@@ -11,7 +11,6 @@ from bnnrun.data.tables import structure
 from bnnrun.data.tables.columns import describe
 from bnnrun.data.tables.notation import Notation, is_marked
 from bnnrun.data.tables.table import Table
-from bnnrun.data.tables.target_names import target_columns
 from bnnrun.errors import some
 
 SERIAL_DAYS_HINT = " (if these are a spreadsheet's dates, save them as dates)"
@@ -23,17 +22,15 @@ class File:
     notation: Notation
 
 
-def unlabelled_notes(files: dict[str, File], given: str, targets: dict[str, np.ndarray]) -> Iterator[str]:
-    for part, y in targets.items():
-        table = files[part].table
-        for index, gaps in zip(target_columns(table, given), np.isnan(y).T, strict=True):
-            if len(rows := np.flatnonzero(gaps)) == 0:
-                continue
-            words = [word for word in table.text(index, rows).unique().to_pylist() if word]
-            target = table.header[index].strip() if y.shape[1] > 1 else "a target"
-            where = f"{table.source}, row{'s' * (len(rows) > 1)} {some(table.row_numbers[rows])}"
-            marked = f"; marked {some(words)}" * bool(words)
-            yield f"Rows without {target}: {len(rows):,}, left out ({where}{marked})"
+def unlabelled_notes(table: Table, targets: list[int], y: np.ndarray) -> Iterator[str]:
+    for index, gaps in zip(targets, np.isnan(y).T, strict=True):
+        if len(rows := np.flatnonzero(gaps)) == 0:
+            continue
+        words = [word for word in table.text(index, rows).unique().to_pylist() if word]
+        target = table.header[index].strip() if y.shape[1] > 1 else "a target"
+        where = f"{table.source}, row{'s' * (len(rows) > 1)} {some(table.row_numbers[rows])}"
+        marked = f"; marked {some(words)}" * bool(words)
+        yield f"Rows without {target}: {len(rows):,}, left out ({where}{marked})"
 
 
 def column_notes(

@@ -80,6 +80,13 @@ def group_names(table: Table, index: int, notation: Notation) -> set[str]:
     return set(map(key_of, text.filter(~notation.gaps(text)).unique().to_pylist()))
 
 
+def group_keys(table: Table, index: int, rows: np.ndarray, notation: Notation) -> np.ndarray:
+    """A hash of each row's group, and 0 for a gap."""
+    texts, position = distinct(cells := table.text(index, rows))
+    keys = pd.util.hash_array(np.array([key_of(text).lstrip("0") for text in texts], object)).view(np.int64)
+    return keys[position] * ~notation.gaps(cells)
+
+
 def find_time(table: Table, rows: np.ndarray, passed_over: Collection[int], notation: Notation) -> int | None:
     """Of several dates the latest is taken: a sale comes after the customer joined, and is when the row was made."""
     typical = {}
