@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `bnnrun --help` does not wait for torch.
 _HOMES = {
     "load": "api",
+    **dict.fromkeys(["BNNRegressor", "BNNClassifier"], "estimators"),
     "UsageError": "errors",
     "BGD": "nn.bgd",
     "MeanField": "nn.mean_field",

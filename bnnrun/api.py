@@ -14,11 +14,10 @@ from torch import Tensor
 from bnnrun.data.new_inputs import Block, Reader
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
-from bnnrun.evaluation.columns import checked_levels, checked_quantiles, predict_blocks, promised
-from bnnrun.evaluation.conformal import level_warnings
-from bnnrun.evaluation.prediction import Passes, samples
+from bnnrun.evaluation.columns import Asked, predict_blocks
+from bnnrun.evaluation.prediction import Passes, concatenated, samples, summarize
 from bnnrun.fitted import FittedModel
-from bnnrun.likelihoods.base import USUAL_LEVEL
+from bnnrun.likelihoods.base import USUAL_LEVEL, Columns, Summary
 from bnnrun.likelihoods.targets import typed_classes
 from bnnrun.runs.folder import find_run
 from bnnrun.runs.trained import open_run
@@ -28,9 +27,9 @@ log = logging.getLogger(__name__)
 
 class Model:
     def __init__(self, fitted: FittedModel) -> None:
-        self.fitted = fitted
+        self.fitted = fitted.in_float32()
         self.classes = typed_classes(fitted.schema.target)
-        self._warned_of: set[float] = set()
+        self._answers: dict[str, Asked] = {}
 
     def predict(
         self,
@@ -39,6 +38,7 @@ class Model:
         level: float | Sequence[float] = USUAL_LEVEL,
         *,
         quantiles: float | Sequence[float] = (),
+        threshold: float | None = None,
         sheet: str | None = None,
         encoding: str | None = None,
         decimal: str | None = None,
@@ -51,14 +51,9 @@ class Model:
         """
         if n is not None and n < 1:
             raise UsageError(f"n={n}: take one draw or more.")
-        shares = checked_levels(_as_typed(level))
-        probabilities = checked_quantiles(self.fitted, _as_typed(quantiles))
-        if new := [share for share in promised(shares, probabilities) if share not in self._warned_of]:
-            self._warned_of.update(new)
-            for warning in level_warnings(self.fitted, new):
-                log.warning("%s", warning)
+        asked = self._asked(level, quantiles, threshold)
         inputs = self._blocks(x, sheet=sheet, encoding=encoding, decimal=decimal, date_order=date_order)
-        blocks = list(predict_blocks(self.fitted, inputs, Passes(n), shares, probabilities))
+        blocks = list(predict_blocks(self.fitted, inputs, Passes(n), asked))
         frame = pd.concat([predictions for _, predictions in blocks], ignore_index=True)
         frame = self.fitted.likelihood.in_python(frame)
         if isinstance(x, pd.DataFrame):
@@ -78,6 +73,23 @@ class Model:
         splits = (Split.whole(block.raw) for block in self._blocks(x, **reading))
         drawn = torch.cat([samples(self.fitted, split, Passes(), int(n), generator) for split in splits], dim=1)
         return self.fitted.likelihood.samples_in_python(drawn.transpose(0, 1).contiguous())
+
+    def summary(self, x: Any, level: float | None) -> tuple[Summary, Columns]:
+        """For the estimators, which want no `unfamiliar`, and an interval only at a `level`."""
+        asked = Asked([], [], None) if level is None else self._asked(float(level), (), None)
+        splits = (Split.whole(block.raw) for block in self._blocks(x))
+        summary = concatenated([summarize(self.fitted, split, Passes(), asked.levels) for split in splits])
+        return summary, asked.columns(self.fitted, summary)
+
+    def _asked(self, level: Any, quantiles: Any, threshold: float | None) -> Asked:
+        """Each warning is given once."""
+        typed = _as_typed(level), _as_typed(quantiles), threshold and _as_typed(threshold)[0]
+        if (key := repr(typed)) not in self._answers:
+            warned_of = {warning for own in self._answers.values() for warning in own.warnings}
+            self._answers[key] = Asked.of(self.fitted, *typed)
+            for warning in (own for own in self._answers[key].warnings if own not in warned_of):
+                log.warning("%s", warning)
+        return self._answers[key]
 
     def _blocks(self, x: Any, **reading: str | None) -> Iterator[Block]:
         if isinstance(x, str | os.PathLike):

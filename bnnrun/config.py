@@ -8,7 +8,7 @@ from pydantic import Field, SerializeAsAny
 
 from bnnrun.data.record import Record
 from bnnrun.data.schema import Schema, Target
-from bnnrun.data.sources.base import DatasetOptions
+from bnnrun.data.sources.base import DatasetOptions, OwnDataOptions
 from bnnrun.data.splits import Data
 from bnnrun.data.updates import Update
 from bnnrun.errors import UsageError, suggest
@@ -84,6 +84,16 @@ class Config(Section):
             changes["update"] = self.update.model_copy(update={"additions": moved})
         return self.model_copy(update=changes)
 
+    def without_rows(self) -> "Config":
+        """Those that came from Python."""
+        changes: dict[str, Any] = {}
+        if isinstance(self.dataset, OwnDataOptions):
+            changes["dataset"] = self.dataset.holding(None)
+        if self.update:
+            emptied = [own.holding(None) for own in self.update.additions]
+            changes["update"] = self.update.model_copy(update={"additions": emptied})
+        return self.model_copy(update=changes)
+
     def overridden(self, settings: dict[str, Any]) -> "Config":
         """By values under dotted keys. The sections that no key names stay the same objects."""
         values = self.model_dump()
@@ -100,7 +110,7 @@ class Config(Section):
         folds = self.trainer.folds
         if self.update:
             assert self._record is not None and folds != "auto"
-            return self.update.load(self.dataset, self._record, folds, self.method.relearns)
+            return self.update.load(self.dataset, self._record, folds)
         dataset = self.dataset if schema else self.dataset.for_side(self.model.own_side)
         data = dataset.load(None if folds == "auto" else folds, schema)
         return data if schema else replace(data, schema=self.model.completed(data.schema, data.train))

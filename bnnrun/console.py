@@ -6,12 +6,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TextIO
 
 from tqdm import tqdm
 
 log = logging.getLogger("bnnrun")
+_shows_progress = ContextVar("shows progress", default=True)
 
 
 class _Messages:
@@ -80,6 +82,15 @@ def logging_to(path: Path) -> Iterator[None]:
             handler.close()
 
 
+@contextmanager
+def showing_progress(wanted: bool) -> Iterator[None]:
+    token = _shows_progress.set(wanted)
+    try:
+        yield
+    finally:
+        _shows_progress.reset(token)
+
+
 def progress_bar(
     label: str, total: int | None, unit: str, initial: int = 0, show: bool = True, delay: float = 0
 ) -> tqdm:
@@ -91,7 +102,7 @@ def progress_bar(
         total=total,
         unit=unit,
         initial=initial,
-        disable=not show,
+        disable=not (show and _shows_progress.get()),
         mininterval=interval,
         maxinterval=max(interval, 10),
         delay=delay,

@@ -130,6 +130,10 @@ class FittedModel:
         """Of the network that learns. A head is too small to gain."""
         return self._has_bf16 and self.frozen is None and not self.likelihood.needs_float32
 
+    def in_float32(self) -> "FittedModel":
+        """Its predictions are then the same on all hardware, and in an exported file."""
+        return replace(self, config=self.config.with_trainer(precision="fp32"))
+
     def in_own_precision(self) -> AbstractContextManager[Any]:
         return in_bf16(self.device, self.predicts_in_bf16)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "bnnrun"
 LAYERS = [
     {"__main__"},
-    {"cli", "api"},
+    {"cli", "estimators"},
+    {"api"},
     {"commands"},
-    {"reporting"},
+    {"reporting", "exporting"},
     {"runs"},
     {"training"},
     {"evaluation"},

@@ -3,13 +3,16 @@
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.singleton import Singleton
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -21,6 +24,7 @@ from bnnrun.errors import UsageError, first_line, suggest
 if TYPE_CHECKING:
     from bnnrun.config import Config
 
+_COMPOSING = threading.Lock()
 OmegaConf.register_new_resolver("if", lambda holds, then, otherwise: then if holds else otherwise, replace=True)
 
 
@@ -52,9 +56,16 @@ def job_settings(composed: DictConfig, recipe: str | None) -> tuple["Config", bo
 
 
 def compose_config(words: list[str]) -> "Config":
-    """The config that `bnnrun train` would make of these words, for scripts that drive the trainer themselves."""
-    with hydra.initialize_config_module("bnnrun_conf", version_base="1.3"):
-        return _checked(hydra.compose("config", read_arguments(words).overrides), None)[0]
+    """The config that `bnnrun train` would make of these words."""
+    arguments = read_arguments(words)
+    # Hydra has one state for the process, which may be that of the caller's own application.
+    with _COMPOSING, patch.dict(Singleton._instances):
+        Singleton._instances.pop(GlobalHydra, None)
+        try:
+            with hydra.initialize_config_module("bnnrun_conf", version_base="1.3"):
+                return _checked(hydra.compose("config", arguments.overrides), None)[0]
+        except (HydraException, OmegaConfBaseException) as error:
+            raise UsageError(_explain(error, arguments)) from None
 
 
 def _checked(composed: DictConfig, recipe: str | None) -> tuple["Config", bool]:

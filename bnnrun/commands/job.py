@@ -138,7 +138,7 @@ def _introduction(config: Config, data: Data, device: torch.device) -> list[str]
 
 
 def _earlier_rows(config: Config, data: Data) -> str:
-    if not config.method.relearns:
+    if config.update and not config.update.relearns:
         return ", with the new rows alone"
     return f", without {data.absent:,} earlier rows that were not found" if data.absent else ", with its rows too"
 

@@ -16,11 +16,12 @@ from bnnrun.data.new_inputs import Reader
 from bnnrun.data.tables.cells import from_arrow
 from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError
-from bnnrun.evaluation.columns import checked_levels, checked_quantiles, predict_blocks, promised
-from bnnrun.evaluation.conformal import level_warnings
+from bnnrun.evaluation.columns import Asked, predict_blocks
 from bnnrun.evaluation.prediction import Passes
 from bnnrun.files import replacing
+from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import USUAL_LEVEL
+from bnnrun.likelihoods.targets import require_classes
 from bnnrun.reporting.csv_rows import csv_rows
 from bnnrun.runs.folder import RunFolder, find_run
 from bnnrun.runs.trained import open_run
@@ -30,17 +31,14 @@ log = logging.getLogger(__name__)
 
 
 def run(options: Namespace) -> None:
-    shares = checked_levels(options.level or [USUAL_LEVEL])
     trained = open_run(find_run(options.run), options.device, options.trust_code)
-    model = trained.model
-    quantiles = checked_quantiles(model, [own for given in options.quantiles for own in given])
+    model = trained.model if options.bf16 else trained.model.in_float32()
+    asked = asked_columns(model, options)
     source, output = Path(options.input).expanduser(), options.output and Path(options.output).expanduser()
     if output:
         _require_safe_output(output, source, trained.folder)
     if model.familiarity is None:
         log.warning("`unfamiliar` is left empty: its threshold is set when training finishes.")
-    for warning in level_warnings(model, promised(shares, quantiles)):
-        log.warning("%s", warning)
     reader = Reader(model.schema.inputs, model.config.dataset, **reading_options(options))
     rows = flagged = 0
     with (
@@ -48,11 +46,22 @@ def run(options: Namespace) -> None:
         evaluation_bar(None) as bar,
     ):
         passes = Passes(options.n, options.batch_size, on_progress=bar.update)
-        for own, predictions in predict_blocks(model, reader.blocks(source), passes, shares, quantiles):
+        for own, predictions in predict_blocks(model, reader.blocks(source), passes, asked):
             _write(file, own, predictions, with_header=rows == 0)
             rows, flagged = rows + len(own), flagged + int(predictions["unfamiliar"].sum())
         file.flush()
     log.info("%s predictions%s; %s unfamiliar.", f"{rows:,}", f" written to {output}" if output else "", f"{flagged:,}")
+
+
+def asked_columns(model: FittedModel, options: Namespace) -> Asked:
+    quantiles = [own for given in options.quantiles for own in given]
+    asked = Asked.of(model, options.level or [USUAL_LEVEL], quantiles, options.threshold)
+    for warning in asked.warnings:
+        log.warning("%s", warning)
+    if asked.threshold is not None:
+        name = require_classes(model.schema.target, "--threshold")[asked.threshold[0]]
+        log.info("The prediction is %s where its probability is %g or more.", name, options.threshold)
+    return asked
 
 
 def _require_safe_output(output: Path, source: Path, folder: RunFolder) -> None:

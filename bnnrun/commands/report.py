@@ -1,4 +1,4 @@
-"""`bnnrun report`: compare the runs under some folders."""
+"""`bnnrun report`: compare the runs under some folders, or describe the one that is named."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -20,6 +20,7 @@ OPENINGS = {
 
 def run(options: Namespace) -> None:
     paths = [Path(path).expanduser() for path in options.paths] or [DEFAULT_OUT]
+    paths = [DEFAULT_OUT / path if not path.exists() and (DEFAULT_OUT / path).is_dir() else path for path in paths]
     output = Path(options.output).expanduser() if options.output else DEFAULT_OUT / "report"
     if output.exists() and not output.is_dir():
         raise UsageError(f"-o {output} is a file. Name a folder.")
@@ -31,9 +32,14 @@ def run(options: Namespace) -> None:
     if not groups and not left_out:
         raise UsageError(f"there is no run under {some(paths)}. Start with: bnnrun train")
     sections = sections_of(groups)
+    story = None
+    if len(paths) == 1 and [run.folder.path for group in groups for run in group.runs] == paths:
+        from bnnrun.commands.explain import story_of
+
+        story = story_of(groups[0].runs[0])
     write_text(output / "summary.csv", as_csv(sections))
     write_text(output / "summary.tex", as_latex(sections))
-    write_text(output / "report.html", as_html(sections, left_out))
+    write_text(output / "report.html", as_html(sections, left_out, story))
     print(as_text(sections) or "No run has finished.")
     if left_out:
         print("\nNot averaged in:", *(f"  {folder}: {reason}" for folder, reason in left_out), sep="\n")

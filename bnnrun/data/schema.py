@@ -48,6 +48,12 @@ class Column(Section):
     zones: list[str] = []  # the time zone of the training dates, or their offsets
 
     @property
+    def labels(self) -> list[str]:
+        """Each category as the training rows write it."""
+        written = {spelling.casefold(): spelling for spelling in self.spellings[::-1]}
+        return [(written.get(own, own) if self.kind == "category" else own) or "(a gap)" for own in self.categories]
+
+    @property
     def feature_categories(self) -> list[int]:
         return [len(self.categories)] + [0, 0] * len(self.cycles)
 
@@ -143,8 +149,8 @@ class RowInputs(Section):
 
     def unseen(self, raw: Tensor) -> Tensor:
         """The cells with a category, or a gap in a column, that no training row had."""
-        is_category, had_gaps = torch.tensor(self.categories) > 0, torch.zeros(len(self.mean), dtype=torch.bool)
-        had_gaps[self.flag_missing] = True
+        is_category = torch.tensor([count > 0 for count in self.categories])
+        had_gaps = torch.from_numpy(np.isin(np.arange(len(self.mean)), self.flag_missing))
         return (is_category & (raw < 0)) | (raw.isnan() & ~had_gaps)
 
 
@@ -202,7 +208,11 @@ class _Normalize(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         x = images.flatten(2).to(torch.float32, copy=True)
-        return torch.addcmul(self.shift, x, self.scale, out=x).view(images.shape).permute(0, 3, 1, 2)
+        return (
+            torch.addcmul(self.shift, x, self.scale, out=None if torch.compiler.is_exporting() else x)
+            .view(images.shape)
+            .permute(0, 3, 1, 2)
+        )
 
 
 class _Expand(nn.Module):

@@ -47,10 +47,10 @@ class Addition(Section):
 class Update(Section):
     of: str  # the run that this one goes on from
     additions: list[Addition]  # since the first training; the last is the new one
+    relearns: bool  # the earlier rows; if not, only their test rows are used
     found: list[bool]  # whether the first data, and each addition, could be read
 
-    def load(self, dataset: DatasetOptions, record: Record, copies: int, relearns: bool) -> Data:
-        """Unless it `relearns` them, a method gets none of the earlier rows but those for testing."""
+    def load(self, dataset: DatasetOptions, record: Record, copies: int) -> Data:
         schema, places, parts, used = record.schema, torch.arange(len(record.keys)).split(record.sizes), [], []
         for index in np.flatnonzero(self.found).tolist():
             if (own := self.read(index, dataset, schema, record, copies)) is None:
@@ -63,7 +63,7 @@ class Update(Section):
         is_first = torch.zeros(len(place), dtype=torch.bool)
         is_first[np.unique(serials.numpy(), return_index=True)[1]] = True
         is_new = serials >= places[-1][0]
-        wanted = is_first & (roles != LEFT_OUT) & (is_new | (roles == TESTED) | relearns)
+        wanted = is_first & (roles != LEFT_OUT) & (is_new | (roles == TESTED) | self.relearns)
         whole, roles = _gathered(parts, wanted, record.groups.shape[1]), roles[wanted]
 
         pool, pooled = whole.select(roles != TESTED), roles[roles != TESTED]
@@ -82,7 +82,7 @@ class Update(Section):
         if not test and not holds_out:
             raise UsageError("with no test rows and no validation rows, nothing can be measured. Gather more rows.")
         absent = int((record.roles[record.firsts] != TESTED).sum()) - len(pool)
-        warnings = [FORGETFUL.format(absent)] * (relearns and absent > 0)
+        warnings = [FORGETFUL.format(absent)] * (self.relearns and absent > 0)
         content = fingerprint(record.keys, place)
         return Data(train, folds, test or None, schema, content, warnings=tuple(warnings), absent=absent)
 

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from bnnrun.devices import CPU, private_randomness, seed_device
 
@@ -53,7 +54,7 @@ def shares_of_distance(points: Tensor, cloud: Cloud) -> Tensor:
 
 def beyond_range(points: Tensor, cloud: Cloud) -> Tensor:
     """How far each coordinate lies outside the cloud's `low` and `high`, which rises at `pace` with time."""
-    late = (points[:, int(cloud["time_input"]), None] - cloud["latest"]).clamp(min=0)
+    late = (points.index_select(1, cloud["time_input"].long()[None]) - cloud["latest"]).clamp(min=0)
     return torch.maximum(points - cloud["high"] - late * cloud["pace"], cloud["low"] - points).clamp(min=0)
 
 
@@ -64,9 +65,9 @@ def fit_neighbours(points: Tensor) -> Cloud:
 def to_neighbour(points: Tensor, cloud: Cloud) -> Tensor:
     """To the nearest point after a thousandth of the cloud (Sun et al.; arXiv 2204.06507)."""
     known, rank = cloud["points"].float(), len(cloud["points"]) // POINTS_A_RANK + 1
-    parts = points.float().split(max(DISTANCES_AT_ONCE // len(known), 1))
+    parts = [points.float()] if is_exporting() else points.float().split(max(DISTANCES_AT_ONCE // len(known), 1))
     return torch.cat([torch.cdist(own, known).topk(rank, largest=False).values[:, -1] for own in parts]).double()
 
 
 def _centred(points: Tensor, cloud: Cloud) -> Tensor:
-    return ((points - cloud["mean"]) * cloud["used"]).clamp(-cloud["clip"].item(), cloud["clip"].item())
+    return ((points - cloud["mean"]) * cloud["used"]).clamp(-cloud["clip"].double(), cloud["clip"].double())

@@ -53,9 +53,9 @@ def conformal_level(model: FittedModel, share: float) -> Level:
             else [limit_of(every, own)[0]] * 2
             for own in held.surprise.reshape(len(every), -1).T
         ]
-        return Level(share, torch.tensor(sides, dtype=torch.float64).squeeze(0), assured)
+        return Level(share, np.array(sides if len(sides) > 1 else sides[0]), assured)
     overall = limit_of(every)[0]
-    limits = torch.full((model.likelihood.strata,), overall, dtype=torch.float64)
+    limits = np.full(model.likelihood.strata, overall)
     for stratum, rows in enumerate(held.stratum.argsort(stable=True).split(held.stratum.bincount().tolist())):
         if len(rows):
             own, enough = limit_of(rows)
@@ -67,7 +67,7 @@ def conformal_quantile(model: FittedModel, probability: float) -> Level:
     """A quantile is an end of the central interval that reaches it, and is corrected like one."""
     level = conformal_level(model, abs(1 - 2 * probability))._replace(quantile=probability)
     if probability == 0.5 and level.limits is not None:  # both ends are the median, but for a held-out row's step
-        return level._replace(limits=level.limits - level.limits.mean(-1, keepdim=True))
+        return level._replace(limits=level.limits - level.limits.mean(-1, keepdims=True))
     return level
 
 

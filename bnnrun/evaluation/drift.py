@@ -65,11 +65,11 @@ def drift_warnings(model: FittedModel) -> list[str]:
     ]
 
 
-def growth(model: FittedModel, split: Split) -> Tensor | float:
+def growth(model: FittedModel, raw: Tensor) -> Tensor | float:
     """What multiplies each row's spread. A row whose time is not known counts as the furthest that was held out."""
     if model.calibration is None or (drift := model.calibration.drift) is None:
         return 1.0
-    times = _times(model, split)
+    times = _times(model, raw)
     nearest = torch.stack([horizons(times.nan_to_num(), known) for known in drift.knots]).amin(0)
     horizon = nearest.masked_fill(times.isnan(), drift.longest)
     # Further ahead than was ever checked, the error may as well be a wrong trend, whose variance grows with the square.
@@ -85,10 +85,10 @@ def time_feature(model: FittedModel) -> int | None:
     return None
 
 
-def _times(model: FittedModel, split: Split) -> Tensor:
+def _times(model: FittedModel, raw: Tensor) -> Tensor:
     """From the inputs alone, so that `test` and `predict` agree."""
     inputs = model.schema.inputs
     assert isinstance(inputs, RowInputs)
     if (feature := time_feature(model)) is None:
-        return torch.full((len(split),), math.nan, dtype=torch.float64)
-    return split.examples()[:, feature].double() * inputs.std[feature] + inputs.mean[feature]
+        return torch.full_like(raw[:, 0], math.nan, dtype=torch.float64)
+    return raw[:, feature].double() * inputs.std[feature] + inputs.mean[feature]

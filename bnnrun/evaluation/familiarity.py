@@ -6,12 +6,11 @@ Each copy has clouds of its own training examples, and the limits come from the 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
+from torch.compiler import is_exporting
 
 from bnnrun.data.division import hold_out
 from bnnrun.data.schema import RowInputs
@@ -29,8 +28,9 @@ from bnnrun.evaluation.conformal import conformal_limit
 from bnnrun.evaluation.drift import time_feature
 from bnnrun.evaluation.pooling import pooled
 from bnnrun.evaluation.prediction import USUAL, Passes, batches, concatenated
+from bnnrun.evaluation.views import views
 from bnnrun.fitted import Familiarity, FittedModel
-from bnnrun.methods.base import Method
+from bnnrun.likelihoods.base import Named
 
 FLAGGED_SHARE = 0.05
 NEIGHBOURS_WEIGHT = 10  # in that share, beside 1 for any other distance: only they notice a new class
@@ -61,7 +61,8 @@ def fit_familiarity(model: FittedModel, data: Data, earlier: FittedModel | None 
     most = min(max(MOST_NUMBERS // math.prod(inputs.shape), 100), MOST_ROWS)
     most = most if isinstance(inputs, RowInputs) else MOST_IMAGES // len(folds) + 1
     clocks = _clocks(model, data.train.sample(most))
-    clouds, found, held, share = [], [], [], len(data.train) / (len(data.train) + data.absent)
+    clouds, found, held = [], list[dict[str, Tensor]](), []
+    share = len(data.train) / (len(data.train) + data.absent)
     for index, (train, own) in enumerate(folds):
         assert own is not None
         single = model.only(index)
@@ -73,7 +74,7 @@ def fit_familiarity(model: FittedModel, data: Data, earlier: FittedModel | None 
         if earlier and before:
             clouds[-1] = pooled(before.clouds[index], clouds[-1], share, earlier.schema.inputs, inputs)
         held.append(own.sample(most))
-        found += [own for own, _ in _distances(replace(single, familiarity=Familiarity(clouds[-1:], {})), held[-1])]
+        found += _distances(replace(single, familiarity=Familiarity(clouds[-1:], {})), held[-1])
     limits = _limits(concatenated(found), joined(held).units)
     if before:
         limits = {kind: own**share * before.limits.get(kind, own) ** (1 - share) for kind, own in limits.items()}
@@ -82,33 +83,43 @@ def fit_familiarity(model: FittedModel, data: Data, earlier: FittedModel | None 
 
 def distance(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:
     """Over 1 is unfamiliar."""
-    return torch.cat([_over_limits(model, found).amax(0) for found, _ in _distances(model, split, passes)])
+    return torch.cat([_over_limits(model, found).amax(0) for found in _distances(model, split, passes)])
 
 
 def reasons(model: FittedModel, split: Split, passes: Passes = USUAL) -> np.ndarray:
     """Why each input is unfamiliar; empty where it is not."""
+    found = [reasons_from(model, views(model, x), batch.examples).texts() for x, batch in batches(model, split, passes)]
+    return np.concatenate(found)
+
+
+def reasons_from(model: FittedModel, seen: list[dict[str, Tensor]], examples: Callable[[], Tensor]) -> Named:
+    """From each copy's views of a batch. The first of the names is the empty one."""
     assert model.familiarity is not None
-    inputs, parts = model.schema.inputs, []
-    for found, x in _distances(model, split, passes):
-        over = _over_limits(model, found) > 1
-        said = np.full(len(x), "", object)
-        for kind, far in zip(found, over, strict=True):
-            said[far.numpy()] = REASONS[kind]
-            if isinstance(inputs, RowInputs) and far.any():
-                points = x.cpu()[far].double()
-                worst = _typical([_by_column(kind, points, own["row"]) for own in model.familiarity.clouds]).argmax(1)
-                names = np.array(inputs.feature_names, object)[inputs.input_features]
-                said[far.numpy()] = [REASONS[kind].format(name) for name in names[worst.numpy()]]
-        parts.append(said)
-    said = np.concatenate(parts)
-    if isinstance(inputs, RowInputs):
-        new = [
-            f"{'a category' if count else 'a gap'} that training never saw in {name}"
-            for name, count in zip(inputs.feature_names, inputs.categories, strict=True)
-        ]
-        is_new, feature = inputs.unseen(split.examples()).max(1)
-        said[is_new.numpy()] = np.array(new, object)[feature[is_new].numpy()]
-    return said
+    inputs, found, texts = model.schema.inputs, _distances_of(model, seen), [""]
+    over = _over_limits(model, found) > 1
+    chosen = torch.zeros_like(over[0], dtype=torch.long)
+    if not isinstance(inputs, RowInputs):
+        for index, far in enumerate(over.unbind(), len(texts)):
+            chosen = chosen.masked_fill(far, index)
+        return Named(chosen, [*texts, *(REASONS[kind] for kind in found)])
+    names, clouds = inputs.feature_names, model.familiarity.clouds
+
+    def worst(kind: str, points: Tensor) -> Tensor:
+        by_input = _typical([_by_column(kind, points, own["row"]) for own in clouds])
+        return len(texts) + torch.tensor(inputs.input_features)[by_input.argmax(1)]
+
+    for kind, far in zip(found, over.unbind(), strict=True):
+        if is_exporting():
+            chosen = worst(kind, seen[0]["row"]).where(far, chosen)
+        elif far.any():
+            chosen[far] = worst(kind, seen[0]["row"][far])
+        texts += map(REASONS[kind].format, names)
+    unseen = inputs.unseen(examples()).float()
+    chosen = (len(texts) + unseen.argmax(1)).where(unseen.amax(1) > 0, chosen)
+    kinds = ("a category" if count else "a gap" for count in inputs.categories)
+    return Named(
+        chosen, texts + [f"{kind} that training never saw in {name}" for kind, name in zip(kinds, names, strict=True)]
+    )
 
 
 def _limits(found: dict[str, Tensor], units: Tensor) -> dict[str, float]:
@@ -134,20 +145,18 @@ def _over_limits(model: FittedModel, found: dict[str, Tensor]) -> Tensor:
     return torch.stack(list(ratios.values()))
 
 
-def _distances(model: FittedModel, split: Split, passes: Passes = USUAL) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-    """Batch by batch, each kind of distance and the network's inputs."""
+def _distances(model: FittedModel, split: Split, passes: Passes = USUAL) -> Iterator[dict[str, Tensor]]:
+    return (_distances_of(model, views(model, x)) for x, _ in batches(model, split, passes))
+
+
+def _distances_of(model: FittedModel, seen: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     assert model.familiarity is not None
-    for x, _ in batches(model, split, passes):
-        by_copy = []
-        for views, clouds in zip(_views(model, x), model.familiarity.clouds, strict=True):
-            by_copy.append(
-                {view: MEASURES.get(view, mahalanobis)(points, clouds[view]) for view, points in views.items()}
-            )
-            if "row" in views:  # in a wide table one wild column is lost among the rest
-                by_copy[-1] |= {
-                    kind: _by_column(kind, views["row"], clouds["row"]).amax(1) for kind in ("range", "tail")
-                }
-        yield {kind: _typical([own[kind] for own in by_copy]) for kind in by_copy[0]}, x
+    by_copy = []
+    for own, clouds in zip(seen, model.familiarity.clouds, strict=True):
+        by_copy.append({view: MEASURES.get(view, mahalanobis)(points, clouds[view]) for view, points in own.items()})
+        if "row" in own:  # in a wide table one wild column is lost among the rest
+            by_copy[-1] |= {kind: _by_column(kind, own["row"], clouds["row"]).amax(1) for kind in ("range", "tail")}
+    return {kind: _typical([own[kind] for own in by_copy]) for kind in by_copy[0]}
 
 
 def _by_column(kind: str, points: Tensor, cloud: Cloud) -> Tensor:
@@ -160,48 +169,6 @@ def _typical(by_copy: list[Tensor]) -> Tensor:
     return torch.stack(by_copy).median(0).values
 
 
-def _views(model: FittedModel, x: Tensor) -> list[dict[str, Tensor]]:
-    """For each copy: the row itself; or an image's pixels, and what enters the network's last Linear layer."""
-    if isinstance(model.schema.inputs, RowInputs):
-        return [{"row": x.cpu().double()}] * len(model.copies)
-    if model.frozen is not None:
-        return [_of_features(x)] * len(model.copies)
-    pixels = F.adaptive_avg_pool2d(x.cpu(), (min(x.shape[2], 32), min(x.shape[3], 32))).flatten(1).double()
-    with model.evaluating(), model.in_own_precision():
-        return [{"pixels": pixels} | _network_views(model, copy, x) for copy in model.copies]
-
-
-def _network_views(model: FittedModel, copy: Method[Any], x: Tensor) -> dict[str, Tensor]:
-    if model.familiarity and "drawn features" in model.familiarity.clouds[0]:  # as a run of format 1 has them
-        return {"drawn features": _features(copy, lambda x: copy.draws(x, range(1)), x)[0]}
-    found = _features(copy, copy.noiseless, x)
-    if model.config.trainer.mirror:
-        found += _features(copy, copy.noiseless, x.flip(3))
-    return _of_features(torch.stack(found).sum(0)) if found else {}
-
-
-def _of_features(features: Tensor) -> dict[str, Tensor]:
-    """At length 1, since a foreign image's are often short, and so near the centre of the cloud."""
-    return dict.fromkeys(("features", "neighbours"), F.normalize(features.cpu().double()))
-
-
-def _features(method: Method[Any], run: Callable[[Tensor], object], x: Tensor) -> list[Tensor]:
-    """Empty where the network has no Linear layer."""
-    last: list[Tensor] = []
-
-    def keep(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        if arguments and len(arguments[0]) == len(x):
-            last[:] = arguments[:1]
-
-    hooks = [module.register_forward_pre_hook(keep) for module in method.modules() if isinstance(module, nn.Linear)]
-    try:
-        run(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return [values.flatten(1).cpu().double() for values in last]
-
-
 def _fit_images(model: FittedModel, train: Split, most: int) -> dict[str, Cloud]:
     """Gaussians of about `most` of the images, and the features of as many as there is room for."""
 
@@ -209,7 +176,7 @@ def _fit_images(model: FittedModel, train: Split, most: int) -> dict[str, Cloud]
         wanted = MOST_NEIGHBOUR_NUMBERS / points.shape[1] if view == "neighbours" else most
         return points[:: math.ceil(len(train) / wanted)].clone()
 
-    parts = (_views(model, x)[0] for x, _ in batches(model, train))
+    parts = (views(model, x)[0] for x, _ in batches(model, train))
     points = concatenated([{view: thinned(view, own) for view, own in part.items()} for part in parts])
     return {
         view: fit_neighbours(own) if view == "neighbours" else fit_cloud(own, torch.tensor(True))

@@ -81,6 +81,11 @@ def novelty(model: FittedModel, split: Split, passes: Passes = USUAL) -> Summary
     return _summaries(model, split, passes, None, [(True, ())], _novelty)[0]
 
 
+def means(model: FittedModel, split: Split, passes: Passes = USUAL) -> Summary:
+    """The calibrated distribution's `mean` alone, which costs far less than its intervals."""
+    return _summaries(model, split, passes, None, [(True, ())], lambda own, levels, batch: {"mean": own.mean})[0]
+
+
 def all_draws(model: FittedModel, split: Split, passes: Passes = USUAL) -> Tensor:
     """Copies × draws × examples × parameters. For small splits only."""
     with model.evaluating(), passes.computing(model, len(split)):
@@ -95,7 +100,9 @@ def samples(model: FittedModel, split: Split, passes: Passes, count: int, genera
     """`count` targets for each example, from the calibrated distribution."""
     with model.evaluating(), passes.computing(model, len(split)):
         parts = [
-            model.likelihood.predictive(_draws(model, x, passes), _correction(model, batch)).sample(count, generator)
+            model.likelihood.predictive(_draws(model, x, passes), correction(model, batch.examples)).sample(
+                count, generator
+            )
             for x, batch in batches(model, split, passes)
         ]
     return torch.cat(parts, dim=1)
@@ -127,12 +134,10 @@ def _corrupted(model: FittedModel, corruption: Corruption, stored: Tensor) -> Te
     return torch.cat([model.extract(corruption(own, model.preprocess)) for own in stored.split(IMAGES_AT_ONCE)])
 
 
-def _correction(model: FittedModel, batch: Split) -> Correction:
-    if (calibration := model.calibration) is None:
+def correction(model: FittedModel, examples: Callable[[], Tensor]) -> Correction:
+    if (own := model.calibration) is None:
         return AS_DRAWN
-    return Correction(
-        calibration.factor, growth(model, batch), calibration.evidence, calibration.slack, calibration.added
-    )
+    return Correction(own.factor, growth(model, examples()) if own.drift else 1.0, own.evidence, own.slack, own.added)
 
 
 def _draws(model: FittedModel, x: Tensor, passes: Passes) -> Tensor:
@@ -179,7 +184,9 @@ def _summaries(
         for x, batch in batches(model, split, passes, corruption):
             draws = _draws(model, x, passes) if known is None else known[:, :, share][:, :, done : done + len(x)]
             for whole, (calibrated, levels) in zip(summaries, ways, strict=True):
-                predictive = model.likelihood.predictive(draws, _correction(model, batch) if calibrated else AS_DRAWN)
+                predictive = model.likelihood.predictive(
+                    draws, correction(model, batch.examples) if calibrated else AS_DRAWN
+                )
                 for key, part in measure(predictive, levels, batch).items():
                     if key not in whole:  # parts that were kept one by one would fragment the heap, by gigabytes
                         whole[key] = part.new_empty(share.stop - share.start, *part.shape[1:])

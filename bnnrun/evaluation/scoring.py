@@ -49,6 +49,7 @@ def score_run(model: FittedModel, data: Data, passes: Passes = USUAL, limit: int
     if held is not None:
         of_held = scored.summary if rows is held else by_judges(model, held, partial(score, passes=passes))
         figures["val"] = metrics(model, of_held, held)
+    figures["train_n"] = len(data.train)
     figures["giveaways"] = giveaways(model, data.train)
     figures["warnings"] += [
         *_agreement_warnings(model, scored.split),

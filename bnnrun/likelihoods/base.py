@@ -24,7 +24,7 @@ class Level(NamedTuple):
     """What an interval or a set must hold."""
 
     share: float
-    limits: Tensor | None = None  # for each stratum or side, the largest `surprise` that is let in; from held-out rows
+    limits: np.ndarray | None = None  # for each stratum or side, the largest `surprise` that held-out rows let in
     assured: bool = False  # whether those rows were enough; if not, the distribution's own region is added
     quantile: float | None = None  # where one end of the interval is wanted alone
 
@@ -44,6 +44,32 @@ class Correction(NamedTuple):
 
 
 AS_DRAWN = Correction()
+
+
+class Named(NamedTuple):
+    """A column of text: each row's place among `names`, or for a set whether each of them is in it."""
+
+    chosen: Tensor
+    names: list[str]
+
+    def texts(self) -> np.ndarray:
+        names = np.array(self.names, object)
+        if self.chosen.dim() == 1:
+            return names[self.chosen.numpy()]
+        sets, which = np.unique(self.chosen.numpy(), axis=0, return_inverse=True)
+        return np.array(["|".join(names[members]) for members in sets], object)[which.ravel()]
+
+
+Columns = dict[str, Tensor | Named]
+
+
+class Coverage(NamedTuple):
+    """For each example, of one target's 95% interval or set."""
+
+    target: str
+    covered: Tensor
+    width: Tensor
+    along: dict[str, Tensor | Named]  # what to part the examples by, beside their inputs
 
 
 class Loss(NamedTuple):
@@ -97,6 +123,9 @@ class Likelihood(nn.Module, ABC):
     loss: ClassVar[str]  # the metric by which a model must beat the baseline
     calibration_metric: ClassVar[str]
     baseline_name: ClassVar[str]
+    subject: ClassVar[str]
+    meanings: ClassVar[dict[str, str]]  # of the headline metrics, by their names' endings
+    explained: ClassVar[str]  # the share of the baseline's `loss` that a model removes, in words
     outputs: int
     strata = 1
     sides: ClassVar[int] = 1
@@ -128,6 +157,10 @@ class Likelihood(nn.Module, ABC):
     def apart(self, draws: Tensor, y: Tensor) -> list[tuple["Likelihood", Tensor, Tensor]]:
         """Each target's own likelihood, draws and values, for it to be calibrated alone."""
         return [(self, draws, y)]
+
+    @abstractmethod
+    def purpose_in_words(self) -> str:
+        """What is predicted, for a reader of the run's page."""
 
     def require_possible(self, y: Tensor) -> None:
         """Of an update's rows."""
@@ -182,8 +215,30 @@ class Likelihood(nn.Module, ABC):
         """How alike the targets of these pairs of rows are: 1 if they are the same, 0 if as alike as any two."""
 
     @abstractmethod
-    def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
+    def columns(self, summary: Summary, levels: Sequence[Level]) -> Columns:
         """What `predict` writes."""
+
+    def positive(self, held_strata: Tensor) -> int | None:
+        """Of two classes, the one whose probability a threshold applies to."""
+        return None
+
+    def with_threshold(self, summary: Summary, positive: int, threshold: float) -> Summary:
+        raise NotImplementedError
+
+    @abstractmethod
+    def losses(self, mean: Tensor, y: Tensor) -> Tensor:
+        """Each example's `loss`, from a predictive distribution's mean."""
+
+    @abstractmethod
+    def curves(self, positive: int | None) -> dict[str, list[str]]:
+        """What to plot against an input: under each title, the column of a line, and those of a band around it."""
+
+    @abstractmethod
+    def coverages(self, summary: Summary, y: Tensor) -> list[Coverage]: ...
+
+    def decisions(self, summary: Summary, y: Tensor, positive: int | None) -> dict[str, list[dict[str, Any]]]:
+        """Tables that help to decide what to do with a prediction."""
+        return {}
 
     def in_python(self, columns: pd.DataFrame) -> pd.DataFrame:
         """With the labels' own type."""

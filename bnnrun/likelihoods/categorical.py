@@ -10,19 +10,24 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Generator, Tensor
+from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 from bnnrun.data.schema import Target
+from bnnrun.data.tables.labels import YES_NO, key_of
 from bnnrun.errors import some
 from bnnrun.likelihoods import class_metrics
 from bnnrun.likelihoods.base import (
     AS_DRAWN,
+    Columns,
     Correction,
+    Coverage,
     Level,
     Likelihood,
     LikelihoodOptions,
     Loss,
     Metrics,
+    Named,
     Noise,
     Predictive,
     Summary,
@@ -63,12 +68,29 @@ class Categorical(Likelihood):
     loss = "nll"
     calibration_metric = "ece"
     baseline_name = "the training rows' class shares"
+    subject = "a class"
+    meanings = {
+        "balanced_accuracy": "the accuracy if all classes were equally common",
+        "accuracy": "the share that it gets right",
+        "auroc": "how well it ranks the cases; 0.5 is chance and 1 is perfect",
+        "average_precision": "how many of the cases that it ranks first are right",
+        "coverage95": "how often the true class is in the set",
+        "set_size95": "how many classes the set has, on average",
+        "nll": "how surprising the truth is; lower is better",
+    }
+    explained = "the share of log loss explained"
 
     def __init__(self, target: Target, smoothing: float = 0.0) -> None:
         super().__init__(target)
         self.smoothing = smoothing
         self.classes = require_classes(target, "likelihood=categorical")
         self.outputs = self.strata = len(self.classes)
+
+    def purpose_in_words(self) -> str:
+        return (
+            f"one of {self.outputs:,} classes ({some(self.classes)}), "
+            "with a set of classes that should hold the true one 95% of the time"
+        )
 
     def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         return F.cross_entropy(outputs.float(), encoded[:, 0])
@@ -154,18 +176,52 @@ class Categorical(Likelihood):
         by_chance = 1 - (y[:, 0].bincount() / len(y)).square().sum()
         return 1 - ((y[first] != y[second]).double().mean() / by_chance).item()
 
-    def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
-        probs, names = summary["log_probs"].exp().numpy(), np.array(self.classes, object)
-        columns = {"prediction": names[probs.argmax(1)], "confidence": probs.max(1)}
+    def columns(self, summary: Summary, levels: Sequence[Level]) -> Columns:
+        probs = summary["log_probs"].exp()
+        chosen = summary["chosen"] if "chosen" in summary else probs.argmax(1)
+        columns: Columns = {
+            "prediction": Named(chosen, self.classes),
+            "confidence": probs.gather(1, chosen[:, None])[:, 0],
+        }
         # A cell such as -1|1 would need a leading quote to stay text in a spreadsheet, and 1|-1 does not.
-        order = np.argsort([name[:1] in "=+-@" for name in self.classes], kind="stable")
-        for level in levels:
-            sets, which = np.unique(summary[f"set{level.name}"].numpy()[:, order], axis=0, return_inverse=True)
-            columns[f"set{level.name}"] = np.array(["|".join(names[order][members]) for members in sets], object)[
-                which.ravel()
-            ]
-        columns |= {f"p_{name}": probs[:, code] for code, name in enumerate(self.classes)}
-        return columns | {"entropy": summary["total"].numpy(), "epistemic": summary["epistemic"].numpy()}
+        order = sorted(range(self.outputs), key=lambda code: self.classes[code][:1] in "=+-@")
+        for name in (f"set{level.name}" for level in levels):
+            columns[name] = Named(summary[name][:, order], [self.classes[code] for code in order])
+        columns |= {f"p_{name}": own for name, own in zip(self.classes, probs.unbind(1), strict=True)}
+        return columns | {"entropy": summary["total"], "epistemic": summary["epistemic"]}
+
+    def positive(self, held_strata: Tensor) -> int | None:
+        """The one that says yes, or else the rarer."""
+        if self.outputs != 2:
+            return None
+        answers = [YES_NO.get(key_of(name)) for name in self.classes]
+        return answers.index("yes") if "yes" in answers else rarer_class(held_strata)
+
+    def with_threshold(self, summary: Summary, positive: int, threshold: float) -> Summary:
+        is_positive = summary["log_probs"][:, positive].exp() >= threshold
+        return summary | {"chosen": (is_positive if positive else ~is_positive).long()}
+
+    def losses(self, mean: Tensor, y: Tensor) -> Tensor:
+        return -mean.gather(1, y)[:, 0].clamp(min=math.exp(LEAST_LOG_PROB)).log()
+
+    def curves(self, positive: int | None) -> dict[str, list[str]]:
+        names = self.classes if positive is None else [self.classes[positive]]
+        return {f"chance of {name}": [f"p_{name}"] for name in names}
+
+    def coverages(self, summary: Summary, y: Tensor) -> list[Coverage]:
+        sets, name = summary["set95"], self.target.name
+        along: Columns = {
+            f"true {name}": Named(y[:, 0], self.classes),
+            "confidence": summary["log_probs"].amax(1).exp(),
+        }
+        return [Coverage(name, sets.gather(1, y)[:, 0].double(), sets.sum(1).double(), along)]
+
+    def decisions(self, summary: Summary, y: Tensor, positive: int | None) -> dict[str, list[dict[str, Any]]]:
+        confidence, predicted = (probs := summary["log_probs"].exp()).max(1)
+        tables = {"risk_coverage": class_metrics.referrals(confidence, predicted == y[:, 0])}
+        if positive is not None:
+            tables["thresholds"] = class_metrics.thresholds(probs[:, positive], y[:, 0] == positive)
+        return tables
 
     def in_python(self, columns: pd.DataFrame) -> pd.DataFrame:
         labels = dict(zip(self.classes, typed_classes(self.target) or (), strict=True))
@@ -193,7 +249,7 @@ class MeanSoftmax(Predictive):
     def log_probs(self) -> Tensor:
         total = sum(probs.sum(0).double() for probs in self._softmaxes())
         log_probs = torch.as_tensor(total / len(self.logits)).contiguous().log().clamp(max=0)
-        if (vanished := log_probs.amin(1) < LEAST_LOG_PROB).any():
+        if not is_exporting() and (vanished := log_probs.amin(1) < LEAST_LOG_PROB).any():
             exact = (self.logits[:, vanished].double() / self.temperature).log_softmax(-1).logsumexp(0)
             log_probs[vanished] = (exact - math.log(len(self.logits))).clamp(max=0)
         return log_probs
@@ -232,12 +288,15 @@ class MeanSoftmax(Predictive):
         if not level.assured:  # the likeliest classes, until they hold that share
             probs, order = self.mean.sort(descending=True, stable=True)
             members = members.scatter(1, order, probs.cumsum(1) - probs < level.share)
-        return members if level.limits is None else members | (-self.log_probs <= level.limits)
+        return members if level.limits is None else members | (-self.log_probs <= torch.tensor(level.limits))
 
     def _softmaxes(self) -> Iterator[Tensor]:
         classes = self.logits.shape[-1]
-        for logits in self.logits.split(max(NUMBERS_AT_ONCE // self.logits[0].numel(), 1)):
-            if classes > MOST_CLASSES_IN_DOUBLE:
+        together = len(self.logits) if is_exporting() else max(NUMBERS_AT_ONCE // self.logits[0].numel(), 1)
+        for logits in self.logits.split(together):
+            if is_exporting():
+                probs = (logits.double() / self.temperature).softmax(-1)
+            elif classes > MOST_CLASSES_IN_DOUBLE:
                 probs = (logits / self.temperature).softmax(-1)
             else:  # along a short last dimension, torch would take one number at a time
                 scaled = logits.mT.contiguous().double()

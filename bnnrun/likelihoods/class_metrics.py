@@ -9,6 +9,8 @@ from bnnrun.likelihoods import CONFIDENCE_BINS
 
 MOST_RANKED_CLASSES = 1000  # each takes a sort of all examples
 MOST_CONFUSED_CLASSES = 100
+REFERRED = (0.0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
 
 
 def reliability(confidence: Tensor, correct: Tensor) -> dict[str, list[float]]:
@@ -29,10 +31,41 @@ def calibration_error(confidence: Tensor, correct: Tensor) -> float:
 
 
 def risk_coverage_area(confidence: Tensor, correct: Tensor) -> float:
-    """The mean error rate among the k most confident examples, over every k. Tied examples share their errors."""
+    return _risks(confidence, correct).mean().item()
+
+
+def referrals(confidence: Tensor, correct: Tensor) -> list[dict[str, Any]]:
+    """The error that remains as the least confident examples are sent to a person."""
+    risks, ordered = _risks(confidence, correct), confidence.sort(descending=True).values
+    last_kept = {share: max(round((1 - share) * len(risks)), 1) - 1 for share in REFERRED}
+    return [
+        {"referred": share, "least_confidence": ordered[last].item(), "error": risks[last].item()}
+        for share, last in last_kept.items()
+    ]
+
+
+def thresholds(chances: Tensor, is_positive: Tensor) -> list[dict[str, Any]]:
+    rows = []
+    for threshold in THRESHOLDS:
+        flagged, count = chances >= threshold, int(is_positive.sum())
+        raised, found = int(flagged.sum()), int((flagged & is_positive).sum())
+        shares = {
+            "flagged": (raised, len(flagged)),
+            "recall": (found, count),
+            "precision": (found, raised),
+            "false_alarms": (raised - found, len(flagged) - count),
+            "accuracy": (int((flagged == is_positive).sum()), len(flagged)),
+            "f1": (2 * found, raised + count),
+        }
+        rows.append({"threshold": threshold} | {name: part / of if of else None for name, (part, of) in shares.items()})
+    return rows
+
+
+def _risks(confidence: Tensor, correct: Tensor) -> Tensor:
+    """The error rate among the k most confident examples, for every k. Tied examples share their errors."""
     _, level, count = (-confidence).unique(return_inverse=True, return_counts=True)
     errors = (level.bincount((~correct).double()) / count).repeat_interleave(count)
-    return (errors.cumsum(0) / torch.arange(1, len(errors) + 1)).mean().item()
+    return errors.cumsum(0) / torch.arange(1, len(errors) + 1)
 
 
 def mean_over_classes(values: Tensor, labels: Tensor) -> Tensor:

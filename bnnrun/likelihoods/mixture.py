@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 from bnnrun.likelihoods.numbers import Bounds, NumberPredictive
@@ -15,6 +16,7 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 FARTHEST_IN_FLOAT32 = 4.5
 TOLERANCE = 1e-3  # of a quantile's last step, in standard deviations; its error is about the square
 MOST_ITERATIONS = 60
+REACH, CELLS, GRIDS = 7, 12, 6
 MOST_FULLY_PAIRED, PARTNERS = 100, 8  # draws, for the CRPS
 NUMBERS_AT_ONCE = 2**16
 # The variance between copies that is usual near the training data, as a share of that within one.
@@ -32,14 +34,16 @@ class Mixture(NumberPredictive):
     bounds: Bounds = (-math.inf, math.inf)
     weights: Tensor | None = None  # whose mean is 1; without them, the components are equally likely
 
-    def copies(self) -> list["Mixture"]:
-        if self.copy_count == 1:
-            return [self]
-        parts = zip(self.means.chunk(self.copy_count), self.stds.chunk(self.copy_count), strict=True)
-        if self.weights is None:
-            return [Mixture(*own) for own in parts]
-        shares = self.weights.chunk(self.copy_count)
-        return [Mixture(*own, weights=share / share.mean(0)) for own, share in zip(parts, shares, strict=True)]
+    def by_copy(self) -> "Mixture":
+        """Each copy's own mixture, with the examples once for each copy."""
+
+        def apart(values: Tensor) -> Tensor:
+            return values.unflatten(0, (self.copy_count, -1)).transpose(0, 1).flatten(1)
+
+        weights = None if self.weights is None else apart(self.weights)
+        return Mixture(
+            apart(self.means), apart(self.stds), weights=None if weights is None else weights / weights.mean(0)
+        )
 
     @cached_property
     def mean(self) -> Tensor:
@@ -82,14 +86,14 @@ class Mixture(NumberPredictive):
 
         The pool's own far quantiles would follow its one widest draw.
         """
-        copies, centre = self.copies(), self._centre
+        copies, centre, layout = self.by_copy() if self.copy_count > 1 else self, self._centre, (self.copy_count, -1)
         lower, upper = (
-            torch.stack([copy.quantile(tail, side) for copy in copies])
+            copies.quantile(tail.repeat(self.copy_count) if isinstance(tail, Tensor) else tail, side).view(layout)
             for tail, side in zip(tails, (False, True), strict=True)
         )
         # The stretch is the same at every level, so that intervals nest.
-        variances = torch.stack([torch.add(*copy.variances()) for copy in copies])
-        between = torch.stack([copy.mean for copy in copies]).var(0, correction=0)
+        variances, means = torch.add(*copies.variances()).view(layout), copies.mean.view(layout)
+        between = (means - means.mean(0)).square().mean(0)
         unusual, widths = (between / variances.mean(0) - USUAL_DISAGREEMENT).clamp(min=0), variances.sqrt()
         stretch = self.slack * (1 + unusual).sqrt() * widths.log().mean(0).exp() / widths.mean(0)
         return centre + stretch * (lower.mean(0) - centre), centre + stretch * (upper.mean(0) - centre)
@@ -99,6 +103,8 @@ class Mixture(NumberPredictive):
         of the components' own quantiles, as it closes in, gives way to bisection."""
         sign = -1 if upper else 1
         spread = torch.add(*self.variances()).sqrt()
+        if is_exporting():
+            return self.mean + sign * spread * self._on_grids(probability, sign * spread)
         goal = torch.special.ndtri(torch.as_tensor(probability, dtype=torch.float64))
         # In these units float32 has digits enough, but for the far tails.
         kind = torch.float32 if goal.abs().max() < FARTHEST_IN_FLOAT32 else torch.float64
@@ -125,6 +131,21 @@ class Mixture(NumberPredictive):
                 means, scale = means[:, goes_on], scale[:, goes_on]
                 weights = None if weights is None else weights[:, goes_on]
         return self.mean + sign * spread * found
+
+    def _on_grids(self, probability: float | Tensor, unit: Tensor) -> Tensor:
+        """The quantile in a fixed number of steps, as a graph needs: each grid spans one cell of the last."""
+        means, stds = ((self.means - self.mean) / unit).float(), (self.stds / unit.abs()).float()
+        weights = None if self.weights is None else self.weights.float()[:, None]
+        goal = 2 * (probability.float() if isinstance(probability, Tensor) else probability)
+        low = (means - REACH * stds).amin(0)
+        step, points = (means + REACH * stds).amax(0) - low, torch.arange(1, CELLS).float()[:, None]
+        for _ in range(GRIDS):
+            step = step / CELLS
+            twice = _average(
+                ((means[:, None] - (low + points * step)) / (math.sqrt(2) * stds[:, None])).erfc(), weights
+            )
+            low = low + step * (twice < goal).sum(0)
+        return (low + step / 2).double()
 
     def crps(self, y: Tensor) -> Tensor:
         """E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of Gaussians."""

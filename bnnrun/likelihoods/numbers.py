@@ -12,8 +12,18 @@ from torch import Generator, Tensor
 from torch.special import ndtri
 
 from bnnrun.data.schema import Target
-from bnnrun.errors import UsageError
-from bnnrun.likelihoods.base import USUAL_LEVEL, Level, Likelihood, Loss, Metrics, Predictive, Summary
+from bnnrun.errors import UsageError, some
+from bnnrun.likelihoods.base import (
+    USUAL_LEVEL,
+    Columns,
+    Coverage,
+    Level,
+    Likelihood,
+    Loss,
+    Metrics,
+    Predictive,
+    Summary,
+)
 
 SMALLEST_TAIL = 1e-300
 # In standardised units. It keeps the loss bounded where a network can fit its data exactly.
@@ -77,7 +87,7 @@ class NumberPredictive(Predictive):
         summary = {"prediction": self.mean}
         for level in levels:
             own = (1 - level.share) / 2
-            tails = [own] * 2 if level.limits is None else (-level.limits).sigmoid().clamp(max=1 - 1e-12).tolist()
+            tails = [own] * 2 if level.limits is None else _tails(level.limits)
             ends = self.interval([min(tail, own * (self.most_trimmed if level.assured else 1)) for tail in tails])
             summary |= {name: ends[side] for name, side in _ends(level).items()}
         summary = {name: values.clamp(*self.bounds) for name, values in summary.items()}
@@ -103,6 +113,15 @@ class NumberLikelihood(Likelihood):
     sides = 2
     needs_float32 = True
     baseline_name = "the training rows' mean"
+    subject = "a number"
+    meanings = {
+        "rmse": "the size of a typical error",
+        "r2": "the share of the variation that is explained; 1 is perfect",
+        "coverage95": "how often the truth lies in the interval",
+        "width95": "how wide the interval is, on average",
+        "nll": "how surprising the truth is; lower is better",
+    }
+    explained = "R²"
     name: ClassVar[str]
     purpose: ClassVar[str]
     encoded_width = 1
@@ -112,6 +131,10 @@ class NumberLikelihood(Likelihood):
         self.mean_weight, self.damping = mean_weight * min(HEAVY_KURTOSIS / target.kurtosis, 1) ** 3, damping
         lowest, highest = target.lowest, target.highest
         self.bounds = (-math.inf if lowest is None else lowest, math.inf if highest is None else highest)
+
+    def purpose_in_words(self) -> str:
+        names = some(part.name for part in self.target.parts)
+        return f"{names}, with an interval that should hold the truth 95% of the time"
 
     def description(self) -> list[str]:
         below = "" if self.target.highest is None else f"; never above {self.target.highest:g}"
@@ -161,18 +184,34 @@ class NumberLikelihood(Likelihood):
         ranks = torch.tensor(pd.Series(y[:, 0].numpy()).rank().to_numpy())
         return 1 - ((ranks[first] - ranks[second]).square().mean() / (2 * ranks.var())).item()
 
-    def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
+    def columns(self, summary: Summary, levels: Sequence[Level]) -> Columns:
         names = ["prediction", *(name for level in levels for name in _ends(level))]
-        spreads = {f"{kind}_std": summary[kind].sqrt().numpy() for kind in ("aleatoric", "epistemic")}
-        return {name: summary[name].numpy() for name in names} | spreads
+        spreads: Columns = {f"{kind}_std": summary[kind].sqrt() for kind in ("aleatoric", "epistemic")}
+        return {name: summary[name] for name in names} | spreads
 
     def predictions(self, summary: Summary) -> Tensor:
-        return torch.from_numpy(np.stack(list(self.columns(summary, [Level(USUAL_LEVEL)]).values()), axis=1))
+        columns = self.columns(summary, [Level(USUAL_LEVEL)]).values()
+        return torch.stack([own for own in columns if isinstance(own, Tensor)], dim=1)
+
+    def losses(self, mean: Tensor, y: Tensor) -> Tensor:
+        stds = y.new_tensor([part.std for part in self.target.parts])
+        return ((mean.reshape(y.shape) - y) / stds).square().mean(1)
+
+    def curves(self, positive: int | None) -> dict[str, list[str]]:
+        return {self.target.name: ["prediction", "lower95", "upper95"]}
+
+    def coverages(self, summary: Summary, y: Tensor) -> list[Coverage]:
+        terms, name = _terms(summary, y), self.target.name
+        return [Coverage(name, terms["coverage95"], terms["width95"], {f"predicted {name}": summary["prediction"]})]
 
 
 def require_number(target: Target, likelihood: str) -> None:
     if target.classes is not None:
         raise UsageError(f"likelihood={likelihood} is for a number, and {target.name!r} is read as classes.")
+
+
+def _tails(log_odds: np.ndarray) -> list[float]:
+    return np.exp(-np.logaddexp(0, log_odds)).clip(max=1 - 1e-12).tolist()
 
 
 def _log_odds(chance: Tensor, rest: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
@@ -14,7 +13,9 @@ from bnnrun.errors import UsageError
 from bnnrun.likelihoods.base import (
     AS_DRAWN,
     KINDS,
+    Columns,
     Correction,
+    Coverage,
     Level,
     Likelihood,
     LikelihoodOptions,
@@ -130,12 +131,18 @@ class Several(NumberLikelihood):
     def agreement(self, y: Tensor, first: Tensor, second: Tensor) -> float:
         return max(NumberLikelihood.agreement(self, own, first, second) for own in y.split(1, 1))
 
-    def columns(self, summary: Summary, levels: Sequence[Level]) -> dict[str, np.ndarray]:
+    def columns(self, summary: Summary, levels: Sequence[Level]) -> Columns:
         return {
             f"{name}_{key}": values
             for index, (name, part) in enumerate(self.parts.items())
             for key, values in part.columns(of_target(summary, index), levels).items()
         }
+
+    def curves(self, positive: int | None) -> dict[str, list[str]]:
+        return {name: [f"{name}_{own}" for own in part.curves(None)[name]] for name, part in self.parts.items()}
+
+    def coverages(self, summary: Summary, y: Tensor) -> list[Coverage]:
+        return [part.coverages(own, truth)[0] for _, part, own, truth in self._of_summary(summary, y)]
 
 
 def of_target(summary: Summary, index: int) -> Summary:

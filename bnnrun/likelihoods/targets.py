@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from bnnrun.data.arrays import as_table
 from bnnrun.data.limits import MOST_CLASSES, MOST_TARGETS
 from bnnrun.data.schema import LabelType, Target
 from bnnrun.data.tables.cells import Cells, as_text, distinct, spread_over, type_of
@@ -28,6 +29,7 @@ from bnnrun.data.tables.table import Table, fold
 from bnnrun.errors import UsageError, some
 
 Task = Literal["auto", "classification", "regression"]
+CLASSES, NUMBERS = "classification", "regression"
 REMEDY = "Correct or empty the cell, list its word in dataset.missing, or add dataset.task=classification."
 NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "<na>", "?", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!")
 COUNT_NAME = re.compile(r"^(n|num|number|total) .|\b(counts?|cnt|qty|quantity|visits|claims|goals|children)$| per ")
@@ -124,6 +126,14 @@ def with_new_classes(table: Table, index: int, target: Target, notation: Notatio
         raise UsageError(f"{table.source} would give {target.name!r} {len(classes):,} classes. Is it the right column?")
     label_type = target.label_type if target.label_type == "text" else _label_type(table.columns[index], classes, True)
     return target.model_copy(update={"classes": classes, "label_type": label_type})
+
+
+def class_codes(labels: np.ndarray, target: Target) -> np.ndarray:
+    """Of each label, or −1."""
+    table = as_table(labels[:, None], "y")[0]
+    return np.nan_to_num(_matched(table, 0, require_classes(target, "a label"), Notation(list, ""))[0], nan=-1).astype(
+        int
+    )
 
 
 def _matched(table: Table, index: int, classes: list[str], notation: Notation) -> tuple[np.ndarray, list[str]]:
@@ -230,7 +240,7 @@ def _label_type(cells: Cells, classes: list[str], is_text_file: bool) -> LabelTy
 def _classes(y: np.ndarray, classes: list[str], name: str, label_type: LabelType) -> Labels:
     count, rows = len(classes), int((~np.isnan(y)).sum())
     if count < 2:
-        raise UsageError(f"the target {name!r} has {'one value' if count else 'no values'}: there is nothing to learn.")
+        raise UsageError(f"the target {name!r} has {'one class' if count else 'no values'}: there is nothing to learn.")
     if count > MOST_CLASSES:
         raise UsageError(f"the target {name!r} has over {MOST_CLASSES:,} classes, which is the limit.")
     if count > max(FEW, rows / 2):

@@ -13,6 +13,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 from bnnrun.data.schema import Target, Warp
@@ -157,7 +158,7 @@ class Warped(NumberLikelihood):
             of_draws = (weights * means).sum(2, keepdim=True)
             means = means + (correction.factor - 1) * (of_draws - of_draws.mean(1, keepdim=True))
             stds = correction.factor * stds
-        if isinstance(correction.growth, Tensor) and (correction.growth != 1).any():
+        if isinstance(correction.growth, Tensor) and (is_exporting() or (correction.growth != 1).any()):
             centres = (weights * means).sum(2, keepdim=True).mean(1, keepdim=True)
             variance = (weights * (stds.square() + (means - centres).square())).sum(2, keepdim=True)
             stds = (stds.square() + (correction.growth**2 - 1) * variance.mean(1, keepdim=True)).sqrt()

@@ -10,6 +10,7 @@ from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.errors import UsageError
 from bnnrun.methods.base import GradientOptions, Loss, Problem, VariationalMethod
 from bnnrun.nn.implicit import KINDS, ImplicitNetwork, parameter_groups, uncovered
+from bnnrun.nn.noise import of_draw
 from bnnrun.options import NonNegative, Positive
 
 
@@ -58,13 +59,16 @@ class ImplicitBNN(VariationalMethod[Options]):
 
     def draws(self, x: Tensor, indices: range, together: int | None = None) -> Tensor:
         """Draws share a pass, so that a small batch still fills the device."""
+        x, z = self.posterior.embed(x), of_draw(lambda: self._z(indices))
+        return torch.cat([self._pass(x, own) for own in z.split(together or len(z))])
+
+    def _z(self, indices: range) -> Tensor:
         noise = torch.empty(len(indices), sum(self.posterior.widths), dtype=self.beta.dtype)
         for row, index in zip(noise, indices, strict=True):
             seed_device(CPU, stream_seed("draw", index=index))
             row.normal_()
-        component = torch.arange(indices.start, indices.stop, device=x.device) % self.components
-        x, z = self.posterior.embed(x), self.posterior.draw_z(component, noise.to(x.device))
-        return torch.cat([self._pass(x, own) for own in z.split(together or len(z))])
+        component = torch.arange(indices.start, indices.stop, device=self.beta.device) % self.components
+        return self.posterior.draw_z(component, noise.to(self.beta.device))
 
     def _pass(self, x: Tensor, z: Tensor) -> Tensor:
         if len(z) == 1:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 REMEMBERED_CALLS = 256
@@ -72,7 +73,7 @@ class StoLayer(nn.Module):
     def z_for(self, x: Tensor) -> Z:
         """One z a row: the one that was drawn for all layers at once, or else a draw of its own."""
         if self.given_z is not None:
-            if len(self.given_z.input) not in (len(x), 1):
+            if len(self.given_z.input) not in (1, x.shape[0]):
                 raise ValueError("iBNN needs the batch to be the first dimension of every layer's input")
             return self.given_z
         first, step = self._turn(len(x))
@@ -89,6 +90,8 @@ class StoLayer(nn.Module):
 
         In bf16 the two round differently, so there the number of rows must not decide.
         """
+        if is_exporting():  # the draws then share the weights
+            return False
         return len(z.input) == 1 and (x.numel() > self.weight.numel() or torch.is_autocast_enabled(x.device.type))
 
     def scaled_weights(self, z: Z) -> tuple[Tensor, Tensor | None]:
@@ -167,7 +170,11 @@ class StoConv2d(_StoConv, nn.Conv2d):
         """On 2 × 2 pixels most of a padded 3 × 3 kernel meets zeros. One dense product does the rest far sooner."""
         is_plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
         is_plain &= self.groups == 1 and self.padding_mode == "zeros"
-        gains = input.is_cpu and (len(input) >= FEWEST_DENSE_ROWS or torch.is_autocast_enabled("cpu"))
+        gains = (
+            input.is_cpu
+            and not is_exporting()
+            and (len(input) >= FEWEST_DENSE_ROWS or torch.is_autocast_enabled("cpu"))
+        )
         if not (is_plain and gains and input.shape[2:] == (2, 2)):
             return nn.Conv2d._conv_forward(self, input, weight, bias)
         taps = weight.permute(0, 2, 3, 1).to(input.dtype)

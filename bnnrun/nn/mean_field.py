@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from bnnrun.nn.gaussian_layers import GaussianLayer, LocalConv2d, LocalLinear, WeightsLinear
+from bnnrun.nn.noise import of_draw
 from bnnrun.nn.surgery import Loan, has_own_forward, lend_again_in_backward, lending, switch_off_fused_paths
 
 Estimator = Literal["weights", "local"]
@@ -77,10 +79,8 @@ class MeanField(nn.Module):
 
     def portable_draw(self, x: Tensor) -> Tensor:
         """One draw of θ whose noise is made on the CPU, so that a seed names the same network on every device."""
-        drawn = {
-            name: torch.addcmul(mean, sigma, torch.empty(mean.shape, dtype=mean.dtype).normal_().to(mean.device))
-            for name, mean, sigma in zip(self.names, self.means, self.sigmas(), strict=True)
-        }
+        parts = zip(self.names, self.means, self.sigmas(), strict=True)
+        drawn = {name: of_draw(partial(_portable, mean, sigma)) for name, mean, sigma in parts}
         return functional_call(self.network, drawn, (x,))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -119,6 +119,10 @@ class MeanField(nn.Module):
                 outputs, loans + [(own, key, of_mean[id(mean)]) for own, key, mean in places if id(mean) in of_mean]
             )
         return outputs
+
+
+def _portable(mean: Tensor, sigma: Tensor) -> Tensor:
+    return torch.addcmul(mean, sigma, torch.empty(mean.shape, dtype=mean.dtype).normal_().to(mean.device))
 
 
 def _opening_layer(network: nn.Module) -> nn.Module:

@@ -1,7 +1,9 @@
-"""Standard normal numbers for a training step. Drawing them on a CPU can take as long as the matrix products."""
+"""The noise of a training step, which on a CPU can take as long as the matrix products, and that of a draw."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 
 POOL = 2**21
 FEWEST_POOLED = 8192
+_supplier = ContextVar[Callable[[Callable[[], Tensor]], Tensor] | None]("supplier of draws", default=None)
 
 
 def normal_noise(shape: Sequence[int], like: Tensor) -> Tensor:
@@ -24,3 +27,17 @@ def normal_noise(shape: Sequence[int], like: Tensor) -> Tensor:
 def _pool(dtype: torch.dtype) -> Tensor:
     with torch.inference_mode(False):
         return torch.randn(POOL, generator=torch.Generator().manual_seed(0)).to(dtype)
+
+
+def of_draw(make: Callable[[], Tensor]) -> Tensor:
+    """A tensor that sets one draw apart, whatever the input. Export notes each, and puts it in the graph."""
+    return make() if (supplier := _supplier.get()) is None else supplier(make)
+
+
+@contextmanager
+def supplying(supplier: Callable[[Callable[[], Tensor]], Tensor]) -> Iterator[None]:
+    token = _supplier.set(supplier)
+    try:
+        yield
+    finally:
+        _supplier.reset(token)

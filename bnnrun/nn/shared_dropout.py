@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from bnnrun.nn.noise import of_draw
+
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
@@ -24,5 +26,5 @@ class AlwaysOn(nn.Module):
         if not self.is_on:
             return input
         axes = getattr(self.layer, "batch_axes", {0})
-        ones = torch.ones([1 if axis in axes else size for axis, size in enumerate(input.shape)])
-        return input * self.layer.train()(ones).to(input.device, input.dtype)
+        shape = [1 if axis in axes else size for axis, size in enumerate(input.shape)]
+        return input * of_draw(lambda: self.layer.train()(torch.ones(shape))).to(input.device, input.dtype)

@@ -39,6 +39,7 @@ class Run:
     folder: RunFolder
     settings: dict[str, Any]
     data_file: str
+    has_test_file: bool
     result: dict[str, Any]
     retest: dict[str, Any] | None  # from `bnnrun test`
     ood: dict[str, Any] | None
@@ -220,7 +221,9 @@ def _read_run(folder: RunFolder) -> Run:
         retest = None
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
-    return Run(folder, settings, Path(stored["dataset"].get("path", "")).name, result, retest, current("ood"))
+    latest = stored["update"]["additions"][-1] if stored["update"] else stored["dataset"]
+    file, has_test_file = Path(latest.get("path") or "").name, bool(stored["dataset"].get("test_path"))
+    return Run(folder, settings, file, has_test_file, result, retest, current("ood"))
 
 
 def _test_figures(result: dict[str, Any]) -> dict[str, float | None]:

@@ -25,12 +25,16 @@ STYLE: Any = {
 
 
 @contextmanager
-def panels(target: Path | IO[bytes], count: int = 1, size: tuple[float, float] = (4.4, 3.6)) -> Iterator[list[Any]]:
-    """`count` axes side by side, each of `size` inches, saved as a PNG on leaving."""
+def panels(
+    target: Path | IO[bytes], count: int = 1, size: tuple[float, float] = (4.4, 3.6), across: int | None = None
+) -> Iterator[list[Any]]:
+    """`count` axes in rows of `across`, or side by side, each of `size` inches, saved as a PNG on leaving."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(size[0] * count, size[1]), dpi=120, layout="constrained")
-        yield list(figure.subplots(1, count, squeeze=False)[0])
+        columns = min(across or count, count)
+        rows = -(-count // columns)
+        figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=120, layout="constrained")
+        yield [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
         if isinstance(target, Path):
             with replacing(target) as file:
                 figure.savefig(file, format="png")

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from statistics import fmean, median_low
+from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -13,6 +14,9 @@ from bnnrun.reporting.collect import Group, Rows, read_rows
 from bnnrun.reporting.comparison import Line, Section
 from bnnrun.reporting.figures import axis_label, panels
 
+if TYPE_CHECKING:  # it needs torch, which a comparison does without
+    from bnnrun.reporting.story import Story
+
 # More lines than this cannot be told apart, and more plots make a page slow to write and to open.
 MOST_LINES = 10
 MOST_SECTIONS = 10
@@ -20,15 +24,16 @@ MOST_SECTIONS = 10
 Curve = tuple[list[float], list[float]]
 
 
-def as_html(sections: list[Section], left_out: list[tuple[str, str]]) -> str:
+def as_html(sections: list[Section], left_out: list[tuple[str, str]], story: "Story | None" = None) -> str:
     environment = Environment(loader=PackageLoader("bnnrun.reporting", "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
     parts = []
     for index, section in enumerate(sections):
         plotted = _best_lines(section) if index < MOST_SECTIONS else []
         names = dict.fromkeys(name for line in section.lines for name in line.estimates)
         metrics = [name for name in names if not name.endswith("_test_se")]
         parts.append({"section": section, "plotted": plotted, "plots": list(_plots(plotted)), "metrics": metrics})
-    return environment.get_template("report.html").render(parts=parts, left_out=left_out)
+    return environment.get_template("report.html").render(parts=parts, left_out=left_out, story=story)
 
 
 def _best_lines(section: Section) -> list[Line]:
@@ -38,8 +43,8 @@ def _best_lines(section: Section) -> list[Line]:
     return sorted(sorted(section.lines, key=val_nll)[:MOST_LINES], key=lambda line: line.number)
 
 
-def _plots(lines: list[Line]) -> Iterator[tuple[str, str]]:
-    """Each plot's title, and its PNG in base64."""
+def _plots(lines: list[Line]) -> Iterator[tuple[str, bytes]]:
+    """Each plot's title, and its PNG."""
     plots: list[tuple[str, str, str, Callable[[Group], Curve]]] = [
         ("Training loss", "epoch", "NLL", _from_history("train_nll")),
         ("Validation loss, before calibration", "epoch", "NLL", _from_history("val_nll")),
@@ -73,7 +78,7 @@ def _plots(lines: list[Line]) -> Iterator[tuple[str, str]]:
                 axis.plot([], [], "D", color="white", markeredgecolor="black", label="epoch kept")
             axis.set(xlabel=across, ylabel=up)
             axis.legend(fontsize=8, ncols=1 + (len(lines) > 5))
-        yield title, base64.b64encode(png.getvalue()).decode()
+        yield title, png.getvalue()
 
 
 def _from_history(key: str) -> Callable[[Group], Curve]:

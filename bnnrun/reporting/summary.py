@@ -6,7 +6,7 @@ from typing import Any
 
 from bnnrun.reporting.text import table
 
-MOST_CLASS_LINES = 10
+MOST_CLASS_LINES, MOST_COLUMN_LINES = 10, 15
 WIDTH = 100
 STAND_INS = {
     "out-of-fold": "There are no test rows, so these figures are out-of-fold.",
@@ -15,7 +15,8 @@ STAND_INS = {
 CHOSE_TOO = "The same rows chose the epochs and set the calibration, so the coverage here is no independent check."
 
 
-def closing_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
+def headline_rows(result: dict[str, Any], headline: dict[str, str]) -> list[list[Any]]:
+    """Each figure's title, its value with its standard error, and the baseline's."""
     errors, baseline = result.get("standard_error", {}), result.get("baseline", {})
     rows = []
     for name, title in headline.items():
@@ -23,6 +24,11 @@ def closing_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
             digits = _decimals(value, errors.get(name))
             own = _fixed(value, digits) + (f" ± {_fixed(errors[name], digits)}" if _is_known(errors.get(name)) else "")
             rows.append([title, own, _fixed(baseline[name], digits) if _is_known(baseline.get(name)) else None])
+    return rows
+
+
+def closing_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
+    rows = headline_rows(result, headline)
     rows += [[key.replace("_", " "), f"{value:.3f}", None] for key, value in _continual(result).items()]
     scored_on = result.get("scored_on", "test")
     groups = f" of {result['groups']:,} groups" if "groups" in result else ""
@@ -33,9 +39,7 @@ def closing_summary(result: dict[str, Any], headline: dict[str, str]) -> str:
     if 0 < len(result.get("classes", ())) <= MOST_CLASS_LINES:
         parts.append(_class_table(result, ["count", "recall", "precision"]))
     if notes := caveats(result):
-        parts.append(
-            "\n".join(textwrap.fill(note, WIDTH, initial_indent="! ", subsequent_indent="  ") for note in notes)
-        )
+        parts.append(_flagged(notes))
     return "\n\n".join(parts)
 
 
@@ -61,6 +65,40 @@ def drift_statement(result: dict[str, Any]) -> str:
     if not result["drift"]:
         lines.append("No drift beyond chance in the errors, the coverage or the inputs, as far as these rows can show.")
     return "\n".join(textwrap.fill(line, WIDTH) for line in [*lines, *(f"Drift! {own}" for own in result["drift"])])
+
+
+def explanation_summary(found: dict[str, Any]) -> str:
+    parts = [f"On {found['n']:,} {found['rows']} examples."]
+    if ranked := found.get("importance"):
+        rows = [
+            [row["column"][:40], f"{row['importance']:.3f}", f"{row['std']:.3f}"] for row in ranked[:MOST_COLUMN_LINES]
+        ]
+        rest = f"\n  and {len(ranked) - len(rows):,} more" * (len(ranked) > len(rows))
+        lead = f"Importance is the fall in {found['explained']} when a column is shuffled."
+        parts.append(f"{lead}\n{table(['column', 'importance', '±'], rows)}{rest}")
+    if referrals := [row for row in found.get("risk_coverage", ()) if row["referred"] in (0, 0.05, 0.1, 0.2, 0.5)]:
+        rows = [[f"{row['referred']:.0%}", row["least_confidence"], row["error"]] for row in referrals]
+        parts.append(table(["sent to a person", "confidence below", "errors in the rest"], rows, 0))
+    if choices := found.get("thresholds"):
+        rows = [[str(row["threshold"]), *list(row.values())[1:]] for row in choices]
+        lead = f"`predict --threshold P` predicts {found['positive_class']} where its probability is P or more."
+        parts.append(f"{lead}\n{table([name.replace('_', ' ') for name in choices[0]], rows, 0)}")
+    if not (short := short_of_coverage(found)):
+        parts.append("In no category and no range of the prediction does the coverage fall clearly short of 95%.")
+    return "\n\n".join([*parts, *[_flagged(notes := short + found["warnings"])] * bool(notes)])
+
+
+def short_of_coverage(found: dict[str, Any]) -> list[str]:
+    short = sorted((row for row in found["coverage"] if row["short"]), key=lambda row: row["coverage95"])
+    return [
+        f"Where {row['by']} is {row['value']}, {row['target']} is covered in only {row['coverage95']:.0%} "
+        f"of {row['n']:,} examples."
+        for row in short[:MOST_CLASS_LINES]
+    ]
+
+
+def _flagged(notes: list[str]) -> str:
+    return "\n".join(textwrap.fill(note, WIDTH, initial_indent="! ", subsequent_indent="  ") for note in notes)
 
 
 def _class_table(result: dict[str, Any], columns: list[str]) -> str:

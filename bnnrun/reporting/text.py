@@ -1,5 +1,7 @@
 """Figures and tables as text."""
 
+import csv
+import io
 import math
 import re
 from collections.abc import Sequence
@@ -12,6 +14,15 @@ PLAIN_NUMBER = r"^ *[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%? *$"
 
 def spreadsheet_text(text: str) -> str:
     return f"'{text}" if re.match(FORMULA_START, text) and not re.match(PLAIN_NUMBER, text) else text
+
+
+def as_csv(rows: list[dict[str, Any]]) -> str:
+    def cell(value: Any) -> Any:
+        return spreadsheet_text(value) if isinstance(value, str) else None if value != value else value
+
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows(map(cell, row) for row in (rows[0], *(own.values() for own in rows)))
+    return text.getvalue()
 
 
 def number(value: Any) -> str:

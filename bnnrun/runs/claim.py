@@ -4,7 +4,7 @@ import hashlib
 import logging
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bnnrun.config import Config
 from bnnrun.data.sources.base import OwnDataOptions
@@ -34,12 +34,7 @@ def claim(
     stack: ExitStack, config: Config, data: Data, reset: bool, resume: RunFolder | None, origin: Origin | None = None
 ) -> tuple[RunFolder, bool]:
     """Lock the run's folder until `stack` closes, and say whether the run in it is already complete."""
-    fingerprints = {"data": data.fingerprint, "split": data.split_fingerprint, "source": identity.source_fingerprint()}
-    if (kept := config.model.kept()) is not None:
-        fingerprints["model"] = hashlib.sha256(kept).hexdigest()
-    if origin is not None:
-        fingerprints["start"] = origin.digest
-    stored = {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints, "files": describe_files(config)}
+    stored = stored_form(config, fingerprints_of(config, data) | ({"start": origin.digest} if origin else {}))
     folder = resume or RunFolder(Path(config.out) / (config.name or identity.default_name(stored)))
     stack.enter_context(folder.locked())
     if resume is not None:
@@ -60,9 +55,7 @@ def claim(
         )
     elif resume is None and folder.stored_config() != stored:  # the data may have moved
         write_json(folder / "config.json", stored, claimed=True)
-    if kept is not None and not (copy := folder / KEPT_FILES[config.model.name]).exists():
-        with replacing(copy, claimed=True) as file:
-            file.write(kept)
+    keep_model_file(folder, config)
     if not (complete := folder.result().get("status") == "finished"):
         folder.output("plots")
         if origin is not None:
@@ -70,6 +63,21 @@ def claim(
         if (config.update or isinstance(config.dataset, OwnDataOptions)) and not (folder / "rows.pt").exists():
             save_values(folder / "rows.pt", config.record_of(data).to_values())
     return folder, complete
+
+
+def fingerprints_of(config: Config, data: Data) -> dict[str, str]:
+    found = {"data": data.fingerprint, "split": data.split_fingerprint, "source": identity.source_fingerprint()}
+    return found if (kept := config.model.kept()) is None else found | {"model": hashlib.sha256(kept).hexdigest()}
+
+
+def stored_form(config: Config, fingerprints: dict[str, str]) -> dict[str, Any]:
+    return {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints, "files": describe_files(config)}
+
+
+def keep_model_file(folder: RunFolder, config: Config) -> None:
+    if (kept := config.model.kept()) is not None and not (copy := folder / KEPT_FILES[config.model.name]).exists():
+        with replacing(copy, claimed=True) as file:
+            file.write(kept)
 
 
 def note_changed_source(folder: RunFolder) -> None:

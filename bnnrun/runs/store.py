@@ -24,8 +24,8 @@ MODEL_KEYS = ("schema", "posterior", "calibration", "familiarity")
 
 class FolderStore(Store):
     def __init__(self, folder: RunFolder) -> None:
+        super().__init__()
         self.folder, self.board = folder, folder / "tensorboard"
-        self.progress = Progress()  # that of the run which loads and saves here
 
     def load(self) -> Checkpoint | None:
         if not (self.folder / "checkpoint.pt").exists():
@@ -35,7 +35,7 @@ class FolderStore(Store):
         return checkpoint
 
     def save(self, checkpoint: Checkpoint) -> None:
-        self.progress = checkpoint.progress
+        super().save(checkpoint)
         contents = {
             "format": FORMAT,
             **checkpoint.model,

@@ -67,14 +67,19 @@ def open_run(folder: RunFolder, device: str = "auto", trust_code: bool = False) 
     return TrainedRun(folder, model, checkpoint.progress, status)
 
 
-def read_config(folder: RunFolder, trust_code: bool) -> Config:
+def stored_settings(folder: RunFolder) -> Config:
     values = {
         key: value for key, value in folder.stored_config().items() if key not in ("format", "fingerprints", "files")
     }
     try:
-        config = parse_config(values)
+        return parse_config(values)
     except UsageError as error:
         raise UsageError(f"{folder / 'config.json'}: {error}") from None
+
+
+def read_config(folder: RunFolder, trust_code: bool) -> Config:
+    """With the files that the run keeps."""
+    config = stored_settings(folder)
     if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
         # The run comes from another machine: look where this one keeps its downloads.
         config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"root": None})})

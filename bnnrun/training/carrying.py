@@ -1,25 +1,60 @@
-"""Carrying a posterior over to a network with more categories, gap markers or classes. Their weights start afresh."""
+"""Carrying a posterior into an update. The weights of new categories, gap markers and classes start afresh."""
 
+from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bnnrun.config import Config
 from bnnrun.data.schema import RowInputs, Schema
+from bnnrun.data.splits import Data
 from bnnrun.devices import CPU
 from bnnrun.errors import UsageError
 from bnnrun.fitted import FittedModel, new_copy
 
+State = dict[str, Tensor]
 
-def carried_state(config: Config, start: FittedModel, schema: Schema, fold: int) -> dict[str, Any]:
+
+def carried_state(config: Config, start: FittedModel, schema: Schema, fold: int) -> State:
+    return _carried(start.copies[fold].state_dict(), config, start.schema, schema, fold, lambda fresh: fresh)
+
+
+def paces(config: Config, start: FittedModel, data: Data) -> State:
+    """The share of its step that each weight takes, where the earlier rows are gone.
+
+    At full pace a network forgets thousands of rows for fifty. What is new has nothing to forget.
+    """
+    share = len(data.train) / (len(data.train) + data.absent)
+    old = {name: torch.full(own.shape, share**2) for name, own in start.copies[0].state_dict().items()}
+    return _carried(old, config, start.schema, data.schema, 0, lambda fresh: torch.ones(fresh.shape))
+
+
+class Brake:
+    """Takes back a part of each step, whatever the method. Without paces it does nothing."""
+
+    def __init__(self, method: nn.Module, paces: State) -> None:
+        named = dict(method.named_parameters()) if paces else {}
+        self.weights: list[Tensor] = list(named.values())
+        self.paces = [paces[name].to(weight) for name, weight in named.items()]
+        self.last = [weight.detach().clone() for weight in self.weights]
+
+    @torch.no_grad()
+    def apply(self) -> None:
+        if self.weights:
+            torch._foreach_lerp_(self.last, self.weights, self.paces)
+            torch._foreach_copy_(self.weights, self.last)
+
+
+def _carried(
+    state: State, config: Config, earlier: Schema, schema: Schema, fold: int, filling: Callable[[Tensor], Tensor]
+) -> State:
     """One kind is added at a time, so that an axis that has grown can only be of that kind."""
-    state, earlier = start.copies[fold].state_dict(), start.schema
     for later, places in _stages(earlier, schema):
         if later != earlier:
             fresh = new_copy(config, later, 1, CPU, fold).state_dict()
-            state, earlier = {name: _placed(state[name].cpu(), own, places) for name, own in fresh.items()}, later
+            state = {name: _placed(state[name].cpu(), filling(own), places) for name, own in fresh.items()}
+        earlier = later
     return state
 
 

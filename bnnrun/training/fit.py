@@ -15,7 +15,7 @@ from bnnrun.evaluation.familiarity import fit_familiarity
 from bnnrun.evaluation.prediction import KnownDraws, Passes
 from bnnrun.fitted import FittedModel, new_copy
 from bnnrun.ranks import ALONE, Ranks
-from bnnrun.training.carrying import carried_state
+from bnnrun.training.carrying import carried_state, paces
 from bnnrun.training.monitor import Monitor
 from bnnrun.training.plan import settled
 from bnnrun.training.progress import Progress
@@ -59,9 +59,10 @@ def fit(
         log.info("Resuming at step %d.", progress.step)
     if model.familiarity is None:
         model.prepared(data.train)  # it may take minutes, so it is done while a signal still stops it at once
+    earlier = start if data.absent else None  # it stands for the rows that are gone
     monitor = Monitor(config.trainer, progress, store.board, ranks.leads)
     with closing(monitor), deferred_stop() as stop, private_randomness(device):
-        run = Run(data, progress, store, ranks, monitor, stop.is_set)
+        run = Run(data, progress, store, ranks, monitor, stop.is_set, paces(config, earlier, data) if earlier else {})
         under_way = saved.training if saved else None
         for index in range(progress.fold, len(data.folds)):
             state = under_way["method"] if under_way else None
@@ -80,7 +81,7 @@ def fit(
             epochs = ", ".join(map(str, progress.kept_epochs))
             log.info("Keeping epoch %s: the last that was about the best on held-out rows.", epochs)
         with stepping(model):
-            earlier, passes = start if data.absent else None, Passes(ranks=ranks, known=known)
+            passes = Passes(ranks=ranks, known=known)
             calibration = calibrate(model, data, passes, earlier) if config.likelihood.calibrate else None
             familiarity = ranks.from_leader(lambda: fit_familiarity(model, data, earlier))
         model = replace(model, calibration=calibration, familiarity=familiarity)

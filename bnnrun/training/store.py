@@ -19,8 +19,11 @@ class Store:
 
     board: Path | None = None  # for TensorBoard's events
 
+    def __init__(self) -> None:
+        self.progress = Progress()  # that of the run which loads and saves here
+
     def load(self) -> Checkpoint | None:
         return None
 
     def save(self, checkpoint: Checkpoint) -> None:
-        pass
+        self.progress = checkpoint.progress

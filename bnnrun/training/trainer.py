@@ -19,6 +19,7 @@ from bnnrun.ranks import Ranks
 from bnnrun.training import stopping
 from bnnrun.training.averaging import Average
 from bnnrun.training.batches import BatchPlan, Epoch
+from bnnrun.training.carrying import Brake, State
 from bnnrun.training.monitor import Monitor
 from bnnrun.training.plan import keeps_best
 from bnnrun.training.progress import Progress, Selection
@@ -42,6 +43,7 @@ class Run:
     ranks: Ranks
     monitor: Monitor
     stop_requested: Callable[[], bool]
+    paces: State
 
 
 class Trainer:
@@ -64,6 +66,7 @@ class Trainer:
             self.selection = Selection(**under_way["selection"])
         averaged = self.options.average and self.options.average * self.plan.steps
         self.average = Average(method, averaged, under_way.get("average") if under_way else None)
+        self.brake = Brake(method, run.paces)
         self.unread: list[torch.Tensor] = []  # the losses of steps that the host has not waited for
         self.recent_nll, self.recent_examples = 0.0, 0
         self.saved_at = self.read_at = time.perf_counter()
@@ -96,6 +99,7 @@ class Trainer:
         for batch in self.plan.batches(self.step):
             done = stopping.share_done(self.selection, self.step, epoch_steps, self.plan.steps)
             self.unread.append(self.stepper(batch, self.step, done))
+            self.brake.apply()
             self.average.update(self.step)
             progress.step += 1
             self.recent_examples += len(batch.y)

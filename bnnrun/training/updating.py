@@ -1,34 +1,47 @@
 """From a fitted model and new rows to the config of a run that goes on from it."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
+
+import torch
 
 from bnnrun.config import Config
 from bnnrun.data.placing import new_roles, training_shares, without_wild
 from bnnrun.data.record import LEARNED, LEFT_OUT, TESTED, Record
 from bnnrun.data.schema import RowInputs, Schema
+from bnnrun.data.splits import Split
 from bnnrun.data.updates import Addition, Update
 from bnnrun.errors import UsageError, some
 from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.auto import widened
 from bnnrun.training.plan import LEFT_OPEN
 
-log = logging.getLogger(__name__)
+MOST_ABSENT = 0.2  # of the earlier rows, by their classes
 
 
 def plan_update(
-    start: FittedModel, record: Record, addition: Addition, name: str = "", tested: float | None = None
+    start: FittedModel,
+    record: Record,
+    addition: Addition,
+    name: str = "",
+    tested: float | None = None,
+    again: bool = False,
 ) -> tuple[Config, list[str]]:
-    """With what the log should say. `tested` is the share of the new rows that is kept for testing."""
+    """With what the log should say. `tested` is the share of the new rows that is kept for testing.
+
+    With `again`, training rows that were met before are learned once more, where they would be passed over.
+    """
     config, copies, notes = start.config, len(start.copies), list[str]()
     dataset, earlier = config.dataset, config.update.additions if config.update else []
     if dataset.stream:
         raise UsageError("a stream's run is an experiment on fixed tasks, and cannot be updated.")
     new = addition.read(dataset, start.schema, notes, takes_classes=True)
-    if not (is_new := (found := record.find(new.split)) < 0).any():
+    found = record.find(new.split)
+    is_new = (found < 0) | (again & (record.roles[found] != TESTED))
+    if not is_new.any():
         raise UsageError(f"the run has met all {len(found):,} of these rows before, so there is nothing to add.")
-    update = Update(of=name, additions=[*earlier, addition], found=[])
+    adds_classes = new.target.classes != start.schema.target.classes  # the earlier rows alone say where they end
+    update = Update(of=name, additions=[*earlier, addition], relearns=config.method.relearns or adds_classes, found=[])
     is_found = [_is_found(update, index, start, record) for index in range(len(earlier) + 1)]
     if tested is None:  # a test file of the user's own stays the whole test set
         tested = 0 if is_found[0] and getattr(dataset, "test_path", None) else dataset.tested
@@ -40,14 +53,28 @@ def plan_update(
     if not (learned := new.split.select(roles >= LEARNED)):
         raise UsageError("these rows are all test rows, or of the test rows' groups, so none is left to learn from.")
     start.likelihood.require_possible(learned.y)
+    if adds_classes and not all(is_found) and is_new.all():
+        _require_most_classes(start, record, learned)
     schema = Schema(inputs=new.inputs_after(start.schema.inputs, learned), target=widened(new.target, learned.y))
     counts = (int((is_new & own).sum()) for own in (roles >= LEARNED, roles == TESTED))
     notes.append("New rows: {:,} for training, {:,} for testing".format(*counts))
     notes += [f"Met before, and kept in their roles: {int((~is_new).sum()):,} rows"] * (not is_new.all())
     config = config.model_copy(update={"update": update.model_copy(update={"found": [*is_found, True]}), "name": None})
-    config = config.with_record(replace(record.extended(new.split, roles, found), schema=schema))
+    config = config.with_record(
+        replace(record.extended(new.split, roles, found.masked_fill(is_new, -1)), schema=schema)
+    )
     reopened = {key: LEFT_OPEN[key] for key in config.planned if key in LEFT_OPEN}
     return config.with_trainer(**reopened), [*notes, *_taken_in(start.schema, schema)]
+
+
+def _require_most_classes(start: FittedModel, record: Record, learned: Split) -> None:
+    shares = record.baseline.softmax(0)
+    is_absent = ~torch.isin(torch.arange(len(shares)), learned.y)
+    if shares[is_absent].sum() > MOST_ABSENT:
+        raise UsageError(
+            f"the new class would swallow those not in these rows ({start.likelihood.name_strata(is_absent)}).\n"
+            "Add examples of those, or restore the run's earlier data."
+        )
 
 
 def _is_found(update: Update, index: int, start: FittedModel, record: Record) -> bool:
@@ -60,7 +87,7 @@ def _taken_in(old: Schema, new: Schema) -> list[str]:
     added = {"classes": (new.target.classes or [])[len(old.target.classes or ()) :]}
     if isinstance(old.inputs, RowInputs) and isinstance(new.inputs, RowInputs):
         for before, now in zip(old.inputs.columns, new.inputs.columns, strict=True):
-            added[f"categories of {now.name}"] = [own or "(a gap)" for own in now.categories[len(before.categories) :]]
+            added[f"categories of {now.name}"] = now.labels[len(before.categories) :]
         flagged = sorted(set(new.inputs.flag_missing) - set(old.inputs.flag_missing))
         added["gaps in"] = list(dict.fromkeys(new.inputs.feature_names[feature] for feature in flagged))
     return [f"New {kind}: {some(names)}" for kind, names in added.items() if names]

@@ -201,7 +201,7 @@ def test_spellings_of_a_number(cell, number):
         ("x,y\n" + rows("{x},M") + rows("{x},m") + rows("{x},F"), "dataset.case=ignore"),
         ("x,y\n", "no rows"),
         ("", "no rows"),
-        ("x,y\n" + rows("{x},same"), "one value"),
+        ("x,y\n" + rows("{x},same"), "one class"),
         ("x,y\n" + rows("{x},name{i}"), "40 classes in 40 rows"),
         ("x,y\n" + rows("1,{x}"), "no column to learn from"),
         (("é,y\n" + rows("{x},{x}")).encode("cp1252"), "dataset.encoding=cp1252"),

@@ -43,7 +43,7 @@ def is_marked(cells: Cells, marks: Sequence[str]) -> np.ndarray:
         return np.zeros(len(cells), bool)
     text = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(cells)))
     found = pc.is_in(text, pa.array(list(map(fold, marks)))).to_numpy()
-    for number in _as_numbers(marks):
+    for number in as_numbers(marks):
         found = found | _matches(text, _spellings_of(number))
     return found
 
@@ -76,7 +76,7 @@ class Notation:
         """NaN where there is a gap. Without a `remedy` to offer, also where a cell is no number."""
         values, gaps = self._plain_numbers(table, index) or self._any_numbers(table, index)
         for mark in self.missing:
-            if (same := np.isin(values, _as_numbers([mark]))).any():
+            if (same := np.isin(values, as_numbers([mark]))).any():
                 gaps = gaps | same
                 self.matched.add(mark)
         return _checked(values, gaps, table, index, "a finite number", remedy)
@@ -205,7 +205,7 @@ def _shown(question: str, text: Cells) -> str | None:
     return None
 
 
-def _as_numbers(marks: Sequence[str]) -> list[float]:
+def as_numbers(marks: Sequence[str]) -> list[float]:
     return [float(mark.replace(",", ".")) for mark in marks if re.fullmatch(r"[+-]?\d*[.,]?\d+(e\+?\d+)?", mark)]
 
 
