@@ -30,12 +30,33 @@ for _ in range(repeats):
     model.predict(rows)
 print((time.perf_counter() - started) / repeats)
 """
+ONNX_CALL = """
+import os, subprocess, sys, time, numpy, onnxruntime
+if not os.path.exists("out.onnx"):
+    subprocess.run([sys.executable, *"-m bnnrun export defaults -o out.onnx".split()], stdout=2)
+session, rows = onnxruntime.InferenceSession("out.onnx"), int(sys.argv[1])
+numbers, texts = numpy.random.normal(size=rows), numpy.full(rows, "north", object)
+inputs = {own.name: texts if "string" in own.type else numbers for own in session.get_inputs()}
+session.run(None, inputs)
+repeats, started = 200 if rows == 1 else 1, time.perf_counter()
+for _ in range(repeats):
+    session.run(None, inputs)
+print((time.perf_counter() - started) / repeats)
+"""
+ESTIMATOR_CALL = """
+import sys, time, pandas
+from bnnrun import BNNRegressor
+rows, started = pandas.read_csv(f"../{sys.argv[1]}.csv"), time.perf_counter()
+BNNRegressor().fit(rows.drop(columns="y"), rows["y"]).predict(rows)
+print(time.perf_counter() - started)
+"""
+CALLS = {"predict_call": CALL, "onnx": ONNX_CALL, "estimator": ESTIMATOR_CALL}
 
 
 @dataclass(frozen=True)
 class Work:
     title: str
-    words: str  # of the command; a number stands for a call of `predict` in Python on so many rows
+    words: str  # of the command; or one of CALLS, and the number of rows
     needs: tuple[str, ...] = ()  # runs, tables' row counts, and folders under $BNNRUN_DATA
     steps_alone: bool = False
     beside_busy: bool = False
@@ -43,6 +64,7 @@ class Work:
 
 RUNS = {"x3": "", "cnn": CNN, "table": f"{TABLE}5000.csv trainer.epochs=3"}
 RUNS |= {"defaults": f"{OWN_DEFAULTS}5000.csv trainer.epochs=3"}
+DEFAULTS = ("5000", "defaults")
 WORKS = {
     "train-x3": Work("train, the default", "train"),
     "train-cnn": Work("train cnn, 100 steps", f"train {CNN}", ("cifar-10-batches-py",)),
@@ -76,10 +98,21 @@ WORKS = {
         "predict defaults ../300000.csv -o out.csv",
         ("300000", "5000", "defaults"),
     ),
+    "after-test": Work("test --data, 100,000 rows", "test defaults --data ../100000.csv", ("100000", *DEFAULTS)),
+    "after-explain": Work("explain, 5,000 rows of 25 columns", "explain defaults", DEFAULTS),
+    "after-page": Work("report on that run alone", "report experiments/defaults", DEFAULTS),
+    "after-update": Work(
+        "update it with 1,000 rows", "update defaults ../1000.csv out=. name=timed", ("1000", *DEFAULTS)
+    ),
+    "after-export": Work("export it", "export defaults -o out.onnx", DEFAULTS),
+    "after-onnx-1": Work("its ONNX file, one row", "onnx 1", DEFAULTS),
+    "after-onnx-10000": Work("its ONNX file, 10,000 rows", "onnx 10000", DEFAULTS),
+    "after-estimator": Work("BNNRegressor: fit and predict, 5,000 rows", "estimator 5000", ("5000",)),
     "report": Work("report", "report", ("x3",)),
-    "python-1": Work("predict in Python, one row", "1", ("300000", "5000", "table")),
-    "python-100000": Work("predict in Python, 100,000 rows", "100000", ("300000", "5000", "table")),
+    "python-1": Work("predict in Python, one row", "predict_call 1", ("300000", "5000", "table")),
+    "python-100000": Work("predict in Python, 100,000 rows", "predict_call 100000", ("300000", "5000", "table")),
 }
+AFTER_TRAINING = [work for name, work in WORKS.items() if name.startswith("after")]  # which 0.1.0 lacks
 
 
 @dataclass
@@ -99,9 +132,13 @@ class Version:
         for run in (name for name in work.needs if name in RUNS and name not in self.trained):
             self.python("-m", "bnnrun", "train", f"name={run}", *RUNS[run].split())
             self.trained.add(run)
-        if work.words.isdecimal():
-            return float(self.python("-c", CALL, work.words))
-        for earlier in (self.home / "timed", *self.home.glob("experiments/*/ood")):
+        if (call := work.words.split())[0] in CALLS:
+            return float(self.python("-c", CALLS[call[0]], call[1]))
+        for earlier in (
+            self.home / "timed",
+            *self.home.glob("experiments/*/ood"),
+            *self.home.glob("experiments/*/explain"),
+        ):
             shutil.rmtree(earlier, ignore_errors=True)
         words = work.words.split() + ["out=.", "name=timed"] * work.words.startswith("train")
         with busy_process() if work.beside_busy else nullcontext():
@@ -158,6 +195,7 @@ def time_works(names: list[str], against: str | None, rounds: int, folder: Path,
         for rows in filter(str.isdecimal, work.needs):
             if not (path := folder / f"{rows}.csv").exists():
                 write_table(path, int(rows))
-        timings = [[version.seconds(work) for version in versions] for _ in range(rounds)]
+        able = versions[:1] if work in AFTER_TRAINING else versions
+        timings = [[version.seconds(work) for version in able] for _ in range(rounds)]
         now, *then = map(statistics.median, zip(*timings, strict=True))
         show(work.title, f"{now:.3g}", *(part for own in then for part in (f"{own:.3g}", f"{own / now:.2f}")))

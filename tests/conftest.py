@@ -1,4 +1,5 @@
 import importlib.util
+import multiprocessing
 import socket
 
 import pytest
@@ -26,6 +27,16 @@ def sandbox(tmp_path, monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def quick_ranks(monkeypatch):
+    """Importing torch anew takes most of a two-rank test. Commands in a process of their own still spawn."""
+    choose = multiprocessing.set_start_method
+    multiprocessing.set_forkserver_preload(
+        ["bnnrun.commands.job", "torch._dynamo", "sklearn.datasets", "scipy.optimize"]
+    )
+    monkeypatch.setattr(multiprocessing, "set_start_method", lambda method, force: choose("forkserver", force))
 
 
 @pytest.fixture(scope="session")

@@ -61,7 +61,7 @@ def test_a_classifier_agrees_with_the_command_line_on_arrays():
 
 def test_in_a_pipeline_and_cross_validation_and_with_several_targets():
     x = np.random.default_rng(0).normal(size=(200, 3))
-    pipeline = make_pipeline(StandardScaler(), BNNRegressor(folds=2, epochs=12))
+    pipeline = make_pipeline(StandardScaler(), BNNRegressor(folds=2, epochs=50))
     assert cross_val_score(pipeline, x, 3 * x[:, 0], cv=2).min() > 0.8
     both = clone(pipeline[-1]).fit(x, x[:, :2] * [1, 100])
     (lower, upper), middle = np.moveaxis(both.predict_interval(x), 2, 0), both.predict(x)

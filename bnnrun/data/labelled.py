@@ -48,40 +48,38 @@ class Labelled:
 
 
 def read_labelled(
-    source: Path | Given, reader: Reader, target: Target, notes: list[str], takes_classes: bool = False
+    source: Path | Given, reader: Reader, target: Target, notes: list[str], may_add: bool = False
 ) -> Labelled:
-    """A class that the run does not know is refused, unless it `takes_classes`."""
+    """A class that the run does not know is refused, unless the file `may_add` to them."""
     if isinstance(source, Path) and not source.exists():
         raise UsageError(f"there is no file or folder {source}.")
     if isinstance(source, dict) or (isinstance(source, Path) and source.suffix.lower() in (".npz", ".npy")):
-        found = _arrays(Arrays(source), reader, target, takes_classes)
+        found = _arrays(Arrays(source), reader, target, may_add)
     elif isinstance(reader.inputs, ImageInputs):
         if not (isinstance(source, Path) and source.is_dir()):
             raise UsageError("this run takes images: give a folder with one folder a class, or an .npz file.")
-        found = _images(source, reader, target, notes, takes_classes)
+        found = _images(source, reader, target, notes, may_add)
     else:
-        return _table(source, reader, target, notes, takes_classes)
+        return _table(source, reader, target, notes, may_add)
     if getattr(reader.dataset, "repeats", "auto") == "none":
         return found
     return replace(found, split=with_repeats(found.split, stored_columns(found.split), notes))
 
 
-def _table(
-    source: Path | pd.DataFrame, reader: Reader, target: Target, notes: list[str], takes_classes: bool
-) -> Labelled:
+def _table(source: Path | pd.DataFrame, reader: Reader, target: Target, notes: list[str], may_add: bool) -> Labelled:
     inputs, names = reader.table_inputs(), [part.name for part in target.parts]
     file = reader.whole_table(source, names)
     table, notation = file.table, file.notation
     indices = list(map(table.require, names))
     features = encode(table, inputs.columns, notation)
-    target = with_new_classes(table, indices[0], target, notation) if takes_classes else target
+    target = with_new_classes(table, indices[0], target, notation) if may_add else target
     y = match_targets(table, indices, target, notation)
     if len(rows := np.flatnonzero(~np.isnan(y).any(1))) == 0:
         raise UsageError(f"no row of {table.source} has a value of {target.name}. For unlabelled rows, use predict.")
     notes += unlabelled_notes(table, indices, y)
     split = Split(inputs.standardize(features), torch.from_numpy(rows), as_tensor(y[rows], target))
     groups = [name for name in getattr(reader.dataset, "group", ()) if name != "none"]
-    if takes_classes and (absent := [name for name in groups if table.find(name) is None]):
+    if may_add and (absent := [name for name in groups if table.find(name) is None]):
         raise UsageError(f"{table.source} lacks {absent[0]!r}, by which the run keeps a group's rows together.")
     time = getattr(reader.dataset, "time", "none")
     return Labelled(
@@ -94,7 +92,7 @@ def _table(
     )
 
 
-def _arrays(arrays: Arrays, reader: Reader, target: Target, takes_classes: bool) -> Labelled:
+def _arrays(arrays: Arrays, reader: Reader, target: Target, may_add: bool) -> Labelled:
     parts = [part for part in ARRAY_PARTS if f"y{part}" in arrays]
     if not parts:
         raise UsageError(f"{arrays.name} has no labels. Save the examples as x and y in an .npz file.")
@@ -103,7 +101,7 @@ def _arrays(arrays: Arrays, reader: Reader, target: Target, takes_classes: bool)
         raise UsageError(f"the parts of {arrays.name} differ in shape.")
     x, y = (np.concatenate(own) for own in zip(*given, strict=True))
     (table, indices), notation = as_table(y, f"y{parts[0]}" if len(parts) == 1 else "y"), Notation(list, reader.option)
-    target = with_new_classes(table, 0, target, notation) if takes_classes else target
+    target = with_new_classes(table, 0, target, notation) if may_add else target
     if np.isnan(values := match_targets(table, indices, target, notation)).any():
         raise UsageError(f"{table.source}[{int(np.isnan(values).any(1).argmax())}] is missing.")
     raw = torch.cat([block.raw for block in reader.array_blocks(x, f"x{parts[0]}")])
@@ -116,10 +114,10 @@ def _arrays(arrays: Arrays, reader: Reader, target: Target, takes_classes: bool)
     return Labelled(split, target, torch.from_numpy(is_test), lambda row, name: f"row {row}, {name}", numbers)
 
 
-def _images(root: Path, reader: Reader, target: Target, notes: list[str], takes_classes: bool) -> Labelled:
+def _images(root: Path, reader: Reader, target: Target, notes: list[str], may_add: bool) -> Labelled:
     classes, folders = require_classes(target, "a folder of images"), part_folders(root)
     by_part = {part: class_folders(folder, notes) for part, folder in folders.items()}
-    if takes_classes:
+    if may_add:
         classes = with_new_labels(classes, [name for own in by_part.values() for name in own])
     files: list[Path] = []
     parts = [add_files(files, by_part[part], classes, folder, part) for part, folder in folders.items()]

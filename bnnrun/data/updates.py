@@ -37,11 +37,11 @@ class Addition(Section):
         copy._given = given
         return copy
 
-    def read(self, dataset: DatasetOptions, schema: Schema, notes: list[str], takes_classes: bool = False) -> Labelled:
+    def read(self, dataset: DatasetOptions, schema: Schema, notes: list[str], may_add: bool = False) -> Labelled:
         if (source := Path(self.path) if self.path else self._given) is None:
             raise UsageError(NOT_KEPT)
         reader = Reader(schema.inputs, dataset, **self.model_dump(exclude={"path"}))
-        return read_labelled(source, reader, schema.target, notes, takes_classes)
+        return read_labelled(source, reader, schema.target, notes, may_add)
 
 
 class Update(Section):

@@ -81,12 +81,16 @@ def _changed_errors(model: FittedModel, figures: dict[str, Any], own: dict[str, 
         usual = earlier * math.hypot(1, 1 / scale)
         shared = math.hypot(error, error * scale if new["n"] > old["n"] else earlier)
         if abs(gap := new[name] - old[name]) > BEYOND_CHANCE * max(usual, shared):
-            changes[gap * direction > 0].append(f"{title} {new[name]:,.4g} against {old[name]:,.4g}")
+            changes[gap * direction > 0].append(f"{title} {_shown(new[name])} against {_shown(old[name])}")
     return [
         f"The errors are {'larger' if is_worse else 'smaller'} than in the run's own test: {', '.join(found)}."
         for is_worse, found in changes.items()
         if found
     ]
+
+
+def _shown(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def _lost_coverage(model: FittedModel, figures: dict[str, Any], split: Split) -> list[str]:

@@ -22,6 +22,7 @@ from bnnrun.likelihoods.base import USUAL_LEVEL, Coverage, Named
 MOST_ROWS = 20_000
 RANGES, MOST_NAMED, MOST_PARTING_COLUMNS = 5, 12, 20
 CLEARLY_SHORT = 3  # standard errors
+NOTABLY_SHORT = 0.03
 
 
 def rows_to_explain(model: FittedModel, data: Data) -> tuple[Split, str]:
@@ -79,6 +80,6 @@ def _coverage(own: Coverage, by: str, parts: Named, rows: Split) -> Rows:
             error = standard_error(own.covered[chosen], replace(rows.select(chosen), time=None), is_share=True)
             by_chance = max(error, math.sqrt(USUAL_LEVEL * (1 - USUAL_LEVEL) / count))
             figures = {"coverage95": covered, "std": error, "width95": own.width[chosen].mean().item()}
-            is_short = USUAL_LEVEL - covered > CLEARLY_SHORT * by_chance
+            is_short = USUAL_LEVEL - covered > max(CLEARLY_SHORT * by_chance, NOTABLY_SHORT)
             table.append({"target": own.target, "by": by, "value": name, "n": count} | figures | {"short": is_short})
     return table

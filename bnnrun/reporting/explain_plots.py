@@ -90,7 +90,7 @@ def _effect(table: pd.DataFrame, axis: Any) -> None:
     if not has_band:
         (axis.set_xlim if is_listed else axis.set_ylim)(0, min(1.15 * values.max(), 1.02))
     if kind == "date":
-        axis.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+        axis.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=7))
         axis.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     elif not is_listed:
         _readable(axis.xaxis, table["value"].astype(float))

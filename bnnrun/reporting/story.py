@@ -53,13 +53,16 @@ class Story:
         learned = f"{result['train_n']:,} examples of " if "train_n" in result else ""
         if "update.relearns" in settings:
             data += " and the data before it" if settings["update.relearns"] else ", on top of an earlier run"
+        unlearned = (
+            ", each by a part of it that had not learned them" if rows == "out-of-fold" else " that it had not learned"
+        )
         ways = [f"the latest by {time}" for time in [settings.get("dataset.time", "none")] if time != "none"]
         ways = ways if rows == "test" and not self.run.has_test_file else []
         ways += [f"from {result['groups']:,} groups"] if "groups" in result else []
         return [
-            f"This model predicts {self.likelihood.purpose_in_words()}, from {source}.",
+            f"From {source}, this model predicts {self.likelihood.purpose_in_words()}.",
             f"It learned from {learned}{data}, with the method {result['method']} and the network {result['model']}. "
-            f"It was then measured on {result['test']['n']:,} {rows} examples that it had not learned"
+            f"It was then measured on {result['test']['n']:,} {rows} examples{unlearned}"
             f"{': ' * bool(ways)}{', '.join(ways)}.",
         ]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bnnrun.reporting.text import table
 
-MOST_CLASS_LINES, MOST_COLUMN_LINES = 10, 15
+MOST_CLASS_LINES, MOST_COLUMN_LINES, MOST_SHORTFALLS = 10, 15, 5
 WIDTH = 100
 STAND_INS = {
     "out-of-fold": "There are no test rows, so these figures are out-of-fold.",
@@ -78,9 +78,12 @@ def explanation_summary(found: dict[str, Any]) -> str:
         parts.append(f"{lead}\n{table(['column', 'importance', '±'], rows)}{rest}")
     if referrals := [row for row in found.get("risk_coverage", ()) if row["referred"] in (0, 0.05, 0.1, 0.2, 0.5)]:
         rows = [[f"{row['referred']:.0%}", row["least_confidence"], row["error"]] for row in referrals]
-        parts.append(table(["sent to a person", "confidence below", "errors in the rest"], rows, 0))
+        parts.append(table(["sent to a person", "least confidence kept", "errors in the rest"], rows, 0))
     if choices := found.get("thresholds"):
-        rows = [[str(row["threshold"]), *list(row.values())[1:]] for row in choices]
+        rows = [
+            [str(row["threshold"]), *(None if own is None else f"{own:.3f}" for own in list(row.values())[1:])]
+            for row in choices
+        ]
         lead = f"`predict --threshold P` predicts {found['positive_class']} where its probability is P or more."
         parts.append(f"{lead}\n{table([name.replace('_', ' ') for name in choices[0]], rows, 0)}")
     if not (short := short_of_coverage(found)):
@@ -93,7 +96,7 @@ def short_of_coverage(found: dict[str, Any]) -> list[str]:
     return [
         f"Where {row['by']} is {row['value']}, {row['target']} is covered in only {row['coverage95']:.0%} "
         f"of {row['n']:,} examples."
-        for row in short[:MOST_CLASS_LINES]
+        for row in short[:MOST_SHORTFALLS]
     ]
 
 

@@ -25,6 +25,7 @@ def _predictions(path: Path, scored: Scored, targets: list[str]) -> None:
             axis.plot(truth, mean, ".", label="prediction")
             axis.axline((truth[0], truth[0]), slope=1, linestyle="--", color="grey")
             axis.set(xlabel=f"true {target}", ylabel=f"predicted {target}")
+            axis.locator_params(nbins=5)
         axes[0].legend(loc="upper left")
 
 

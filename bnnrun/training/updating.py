@@ -35,13 +35,13 @@ def plan_update(
     dataset, earlier = config.dataset, config.update.additions if config.update else []
     if dataset.stream:
         raise UsageError("a stream's run is an experiment on fixed tasks, and cannot be updated.")
-    new = addition.read(dataset, start.schema, notes, takes_classes=True)
+    new = addition.read(dataset, start.schema, notes, may_add=True)
     found = record.find(new.split)
     is_new = (found < 0) | (again & (record.roles[found] != TESTED))
     if not is_new.any():
         raise UsageError(f"the run has met all {len(found):,} of these rows before, so there is nothing to add.")
-    adds_classes = new.target.classes != start.schema.target.classes  # the earlier rows alone say where they end
-    update = Update(of=name, additions=[*earlier, addition], relearns=config.method.relearns or adds_classes, found=[])
+    is_wider = new.target.classes != start.schema.target.classes  # the earlier rows alone say where they end
+    update = Update(of=name, additions=[*earlier, addition], relearns=config.method.relearns or is_wider, found=[])
     is_found = [_is_found(update, index, start, record) for index in range(len(earlier) + 1)]
     if tested is None:  # a test file of the user's own stays the whole test set
         tested = 0 if is_found[0] and getattr(dataset, "test_path", None) else dataset.tested
@@ -53,7 +53,7 @@ def plan_update(
     if not (learned := new.split.select(roles >= LEARNED)):
         raise UsageError("these rows are all test rows, or of the test rows' groups, so none is left to learn from.")
     start.likelihood.require_possible(learned.y)
-    if adds_classes and not all(is_found) and is_new.all():
+    if is_wider and not all(is_found) and is_new.all():
         _require_most_classes(start, record, learned)
     schema = Schema(inputs=new.inputs_after(start.schema.inputs, learned), target=widened(new.target, learned.y))
     counts = (int((is_new & own).sum()) for own in (roles >= LEARNED, roles == TESTED))

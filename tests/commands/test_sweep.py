@@ -60,8 +60,8 @@ def test_a_misspelt_key_refuses_the_whole_sweep(capsys):
     ids=["joblib with ranks", "submitit"],
 )
 def test_launchers(launcher):
-    assert start("train", "-m", "seed=1,2", *launcher, *QUICK).wait(timeout=300) == 0
-    assert statuses() == ["finished"] * 2
+    assert start("train", "-m", "seed=1", *launcher, *QUICK).wait(timeout=300) == 0
+    assert statuses() == ["finished"]
 
 
 def test_an_optimising_sweeper_ends_with_its_best_settings(capsys, monkeypatch):

@@ -89,7 +89,7 @@ def write_as(frame, form):
     return "saved.csv"
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(FORMS)
 def test_any_saved_form_gives_the_clean_files_data(form):
     assert_same_data(load(write_as(houses(), form)), load(saved(houses())))

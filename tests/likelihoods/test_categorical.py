@@ -65,13 +65,13 @@ def test_an_uncalibrated_set_takes_the_likeliest_classes_until_they_hold_the_lev
     likelihood, levels = likelihood_of(3), [Level(0.5), Level(0.8), Level(0.95)]
     summary = likelihood.predictive(torch.tensor([0.3, 0.1, 0.6]).log().view(1, 1, 1, 3)).summary(levels)
     columns = likelihood.columns(summary, levels)
-    assert [columns[name][0] for name in ("set50", "set80", "set95")] == ["c", "a|c", "a|b|c"]
+    assert [columns[name].texts()[0] for name in ("set50", "set80", "set95")] == ["c", "a|c", "a|b|c"]
 
 
 def test_a_set_does_not_start_like_a_formula():
     likelihood, levels = categorical.Categorical(Target(classes=["-1", "1"])), [Level(0.95)]
     summary = likelihood.predictive(torch.zeros(1, 1, 1, 2)).summary(levels)
-    assert likelihood.columns(summary, levels)["set95"].tolist() == ["1|-1"]
+    assert likelihood.columns(summary, levels)["set95"].texts().tolist() == ["1|-1"]
 
 
 def test_perfect_and_certain_predictions():
