@@ -66,7 +66,11 @@ class Config(Section):
 
     def record_of(self, data: Data) -> Record:
         baseline = self.new_likelihood(data.schema.target).baseline(data.train.y)
-        return replace(self._record, baseline=baseline) if self._record else Record.of(data, baseline)
+        return (
+            replace(self._record, baseline=baseline)
+            if self._record
+            else Record.of(data, baseline, self.dataset.has_copies)
+        )
 
     @property
     def paths(self) -> dict[str, Path]:

@@ -148,6 +148,8 @@ class _Estimator(BaseEstimator):
         check_consistent_length(x, targets, groups)
         if targets.shape[1] != len(self._target_names):
             raise UsageError(f"y has {targets.shape[1]} targets, where {len(self._target_names)} are needed.")
+        if set(targets) == set(self._target_names):
+            targets = targets[self._target_names]
         groups = None if groups is None else column_or_1d(groups)
         if not isinstance(x, pd.DataFrame):
             return {"x_train": x, "y_train": targets.to_numpy()} | ({} if groups is None else {"groups_train": groups})

@@ -116,6 +116,14 @@ def test_the_process_is_left_as_it_was():
         torch.set_num_threads(threads)
 
 
+def test_binned_and_half_precision_columns_and_targets_in_another_order():
+    frame = houses(80)
+    x, y = frame.assign(area=pd.cut(frame["area"], 4), age=frame["age"].astype("float16")), frame[["area", "price"]]
+    estimator = BNNRegressor(**SMALL).fit(x.drop(columns="price").rename(columns={"area": "size"}), y)
+    x = x.rename(columns={"area": "size"})
+    assert np.abs(estimator.partial_fit(x, y[["price", "area"]]).predict_interval(x)[:, 0]).max() < 1000
+
+
 def test_a_wrong_setting_is_named():
     with pytest.raises(UsageError, match="Did you mean hidden"):
         BNNRegressor(settings={"model.hiden": 3}).fit(np.eye(9), np.arange(9))

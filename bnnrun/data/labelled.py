@@ -61,7 +61,7 @@ def read_labelled(
         found = _images(source, reader, target, notes, may_add)
     else:
         return _table(source, reader, target, notes, may_add)
-    if getattr(reader.dataset, "repeats", "auto") == "none":
+    if not reader.dataset.has_copies:
         return found
     return replace(found, split=with_repeats(found.split, stored_columns(found.split), notes))
 

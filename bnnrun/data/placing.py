@@ -13,25 +13,25 @@ from bnnrun.data.wild import Screen
 
 
 def new_roles(
-    new: Labelled, found: Tensor, record: Record, tested: float, trained: dict[int, float], seed: int
+    new: Labelled, earlier: Tensor, record: Record, tested: float, trained: dict[int, float], seed: int
 ) -> Tensor:
-    """A row that was `found` in the record keeps its role, and passes it to its copies; so does a group.
+    """A row that is in the record keeps its `earlier` role, and so do its copies and its group.
 
     Of the rest, a share is `tested`, and `trained` divides what remains among the other roles.
     """
-    split, earlier = new.split, record.roles[found].where(found >= 0, UNKNOWN)
+    split = new.split
     ties = record.roles_of_groups(split)
     roles = _of_units(split, ties if record.is_panel else torch.cat([ties, earlier[:, None]], dim=1))
     roles[new.is_test], tested = TESTED, 0 if new.is_test.any() else tested
-    if record.is_panel and tested and (is_open := found < 0).any():
+    if record.is_panel and tested and (is_open := earlier == UNKNOWN).any():
         by_time = replace(split.select(is_open), grouped=False, unit=None)
         roles[is_open] = roles[is_open].where(portions(by_time, [1 - tested, tested], seed) == 0, TESTED)
         tested = 0
     shares = {role: share * (1 - tested) for role, share in trained.items()} | ({TESTED: tested} if tested else {})
-    if (is_open := (roles == UNKNOWN) & (found < 0)).any():
+    if (is_open := (roles == UNKNOWN) & (earlier == UNKNOWN)).any():
         chosen = portions(split.select(is_open), list(shares.values()), seed)
         roles[is_open] = torch.tensor(list(shares), dtype=roles.dtype)[chosen]
-    return roles.where(found < 0, earlier)
+    return roles.where(earlier == UNKNOWN, earlier)
 
 
 def training_shares(record: Record, copies: int) -> dict[int, float]:

@@ -1,7 +1,5 @@
 """A hash of each row that a run has met, and the part that it played. By it they are known again in another file."""
 
-import hashlib
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,13 +8,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from bnnrun.data.row_keys import INPUTS, WHOLE, are_telling, row_keys
 from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data, Split
 
 # A role is one of these, or the fold that holds the row out.
 LEARNED, TESTED, LEFT_OUT, UNKNOWN = -1, -2, -3, -4
-NUMBERS_AT_ONCE = 4_000_000
-BEYOND_CHANCE = 4  # standard deviations
+FEWEST_SURE = 5
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Record:
     """The rows of the first data, then those of each update."""
 
     keys: Tensor
+    telling: Tensor
     groups: Tensor  # rows × group columns
     roles: Tensor
     serials: Tensor  # a row's own place, or that of the earlier row which it is
@@ -34,15 +33,26 @@ class Record:
     schema: Schema
 
     @classmethod
-    def of(cls, data: Data, baseline: Tensor) -> "Record":
+    def of(cls, data: Data, baseline: Tensor, has_copies: bool) -> "Record":
+        """Unless the data `has_copies`, equal rows are independent."""
         splits, roles = parts_and_roles(data)
         categories = getattr(data.schema.inputs, "categories", [])
-        keys = torch.cat([row_keys(split, categories) for split in splits])
+        keys = torch.cat([row_keys(split, categories, data.schema.target) for split in splits])
+        telling = are_telling(splits, keys, categories, data.schema.target) & has_copies
         width = 0 if data.train.groups is None else data.train.groups.shape[1]
         groups = torch.cat([groups_of(split, width) for split in splits])
         is_panel = data.test is not None and data.test.judge is not None
         return cls(
-            keys, groups, roles, torch.arange(len(keys)), [len(keys)], categories, is_panel, baseline, data.schema
+            keys,
+            telling,
+            groups,
+            roles,
+            torch.arange(len(keys)),
+            [len(keys)],
+            categories,
+            is_panel,
+            baseline,
+            data.schema,
         )
 
     def to_values(self) -> dict[str, Any]:
@@ -52,9 +62,10 @@ class Record:
     def from_values(cls, values: dict[str, Any]) -> "Record":
         return replace(cls(**values), schema=Schema.model_validate(values["schema"]))
 
-    def extended(self, split: Split, roles: Tensor, found: Tensor) -> "Record":
+    def extended(self, split: Split, roles: Tensor, found: Tensor, has_copies: bool) -> "Record":
         own = {
-            "keys": row_keys(split, self.categories),
+            "keys": (keys := self.keys_of([split])),
+            "telling": are_telling([split], keys, self.categories, self.schema.target, len(self.keys)) & has_copies,
             "groups": groups_of(split, self.groups.shape[1]),
             "roles": roles,
             "serials": found.where(found >= 0, len(self.keys) + torch.arange(len(split))),
@@ -67,14 +78,43 @@ class Record:
         """The place of each row that was used, once."""
         return ((self.serials == torch.arange(len(self.keys))) & (self.roles != LEFT_OUT)).nonzero()[:, 0]
 
-    def find(self, split: Split) -> Tensor:
-        """The place of each example, or −1 for a new one. A recorded row is found once, and a test row first."""
-        places = self.firsts[(self.roles[self.firsts] != TESTED).argsort(stable=True)]
-        known, keys = self.keys[places].numpy(), row_keys(split, self.categories).numpy()
-        if _coincide(known, keys):
-            return torch.full((len(split),), -1)
-        found = torch.from_numpy(_numbered(known).get_indexer(_numbered(keys)))
-        return places[found].where(found >= 0, -1)
+    def keys_of(self, splits: list[Split]) -> Tensor:
+        return torch.cat([row_keys(split, self.categories, self.schema.target) for split in splits])
+
+    def find(self, split: Split) -> tuple[Tensor, Tensor]:
+        """The place of the recorded row that each example is, or −1; and the role of any that it is or copies.
+
+        A recorded row is found once, and a test row first. One with another target, as after a correction, is a copy.
+        """
+        places, keys = self.firsts[(self.roles[self.firsts] != TESTED).argsort(stable=True)], self.keys_of([split])
+        found = torch.from_numpy(_numbered(self.keys[places, WHOLE]).get_indexer(_numbered(keys[:, WHOLE])))
+        found = places[found].where(found >= 0, -1)
+        found = found.where(self._are_copies(found)[found], -1)
+        roles = self.roles[found].where(found >= 0, UNKNOWN)
+        for kind in (WHOLE, INPUTS):
+            telling = places.flip(0)[self.telling[places.flip(0), kind]]
+            roles = roles.where(roles != UNKNOWN, self._roles_by(self.keys[telling, kind], telling, keys[:, kind]))
+        return found, roles
+
+    def _are_copies(self, found: Tensor) -> Tensor:
+        """For each recorded row, whether a match is more than chance: by itself, or since its file is there."""
+        is_matched, is_used = (torch.zeros(len(self.keys), dtype=torch.bool) for _ in range(2))
+        is_matched[found[found >= 0]], is_used[self.firsts] = True, True
+        are_copies = self.telling.any(1)
+        for matched, used, sure in zip(
+            *(own.split(self.sizes) for own in (is_matched, is_used, are_copies)), strict=True
+        ):
+            if matched[used].all() or (
+                (sure & used).sum() >= FEWEST_SURE and matched[sure & used].float().mean() > 0.5
+            ):
+                sure.fill_(True)
+        return are_copies
+
+    def _roles_by(self, known: Tensor, rows: Tensor, keys: Tensor) -> Tensor:
+        """That of the first of the `rows` that has each key."""
+        names, first = np.unique(known.numpy(), return_index=True)
+        roles = torch.cat([self.roles[rows[first]], self.roles.new_tensor([UNKNOWN])])
+        return roles[pd.Index(names).get_indexer(keys.numpy())]
 
     def roles_of_groups(self, split: Split) -> Tensor:
         """Examples × group columns."""
@@ -82,10 +122,8 @@ class Record:
         rows = rows[(self.roles[rows] == TESTED).argsort(stable=True)]  # a test file may share a training group
         groups = groups_of(split, self.groups.shape[1])
         roles = torch.full(groups.shape, UNKNOWN, dtype=torch.int8)
-        for column, (known, own) in enumerate(zip(self.groups[rows].T.numpy(), groups.T.numpy(), strict=True)):
-            names, first = np.unique(known, return_index=True)
-            found = torch.from_numpy(np.where(own == 0, -1, pd.Index(names).get_indexer(own)))
-            roles[:, column] = self.roles[rows[first]][found].where(found >= 0, UNKNOWN)
+        for column, own in enumerate(groups.T):
+            roles[:, column] = self._roles_by(self.groups[rows, column], rows, own).where(own != 0, UNKNOWN)
         return roles
 
     def with_judges(self, test: Split, copies: int) -> Split:
@@ -109,31 +147,6 @@ def groups_of(split: Split, width: int) -> Tensor:
     return torch.zeros(len(split), width, dtype=torch.long) if split.groups is None else split.groups
 
 
-def row_keys(split: Split, categories: list[int]) -> Tensor:
-    step, counts, digests = max(NUMBERS_AT_ONCE // split.source[0].numel(), 1), torch.tensor(categories), []
-    for start in range(0, len(split), step):
-        x, y = split.examples(rows := slice(start, start + step)), split.y[rows].float() + 0
-        if categories:
-            x = x.masked_fill((counts > 0) & (x >= counts), -1).nan_to_num(math.inf) + 0  # which makes −0 plain 0
-        cells = np.concatenate([own.flatten(1).numpy().view(np.uint8) for own in (x, y.contiguous())], axis=1)
-        digests += [hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in cells]
-    return torch.from_numpy(np.frombuffer(b"".join(digests), "<i8").astype(np.int64))
-
-
-def _numbered(keys: np.ndarray) -> pd.Index:
+def _numbered(keys: Tensor) -> pd.Index:
     """With the second and third of equal keys told apart."""
-    return pd.Index(keys ^ pd.Series(keys).groupby(keys).cumcount().to_numpy())
-
-
-def _coincide(known: np.ndarray, keys: np.ndarray) -> bool:
-    """Whether new rows would match as often by chance, as they do where columns have few values.
-
-    The rows that were seen twice tell how often one that was seen once will come again (Good; Biometrika, 1953).
-    """
-    values, counts = np.unique(known, return_counts=True)
-    once = values[counts == 1]
-    if len(once) == len(values):
-        return False
-    chance = -math.expm1(-2 * (counts == 2).sum() / max(len(once), 1) * len(keys) / len(known))
-    spread = math.sqrt(len(once) * chance * (1 - chance))
-    return bool(np.isin(once, keys).sum() <= len(once) * chance * (1.5 - 0.5 * chance) + BEYOND_CHANCE * spread)
+    return pd.Index(keys.numpy() ^ pd.Series(keys.numpy()).groupby(keys.numpy()).cumcount().to_numpy())

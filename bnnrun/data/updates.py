@@ -12,14 +12,14 @@ from bnnrun.data.dependence import linked
 from bnnrun.data.division import folds_of
 from bnnrun.data.labelled import Labelled, read_labelled
 from bnnrun.data.new_inputs import Reader
-from bnnrun.data.record import LEARNED, LEFT_OUT, TESTED, Record, groups_of, parts_and_roles, row_keys
+from bnnrun.data.record import LEARNED, LEFT_OUT, TESTED, Record, groups_of, parts_and_roles
 from bnnrun.data.schema import Schema
 from bnnrun.data.sources.base import NOT_KEPT, DatasetOptions, Given
 from bnnrun.data.splits import Data, Fold, Split, fingerprint
 from bnnrun.errors import UsageError
 from bnnrun.options import FilePath, Section
 
-FORGETFUL = "{:,} earlier rows were not found, so the model went on without them and may have forgotten some of them."
+FORGETFUL = "{:,} earlier rows were not found: their file is gone or has changed. The model may have forgotten some."
 
 
 class Addition(Section):
@@ -94,8 +94,7 @@ class Update(Section):
             parts = parts_and_roles(dataset.load(copies, schema))[0]
         else:
             parts = [self.additions[index - 1].read(dataset, schema, []).split]
-        keys = torch.cat([row_keys(part, record.categories) for part in parts])
-        return parts if keys.equal(record.keys.split(record.sizes)[index]) else None
+        return parts if record.keys_of(parts).equal(record.keys.split(record.sizes)[index]) else None
 
 
 def _gathered(parts: list[Split], wanted: Tensor, group_columns: int) -> Split:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from bnnrun.data.record import LEARNED, TESTED, Record
+from bnnrun.data.record import LEARNED, Record
 from bnnrun.data.schema import RowInputs
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
@@ -24,12 +24,18 @@ WATCHED = {"rmse": 1, "accuracy": -1, "nll": 1}  # by a metric's ending, the dir
 
 def unlearned(split: Split, record: Record, copies: int) -> tuple[Split, list[str]]:
     """The rows that can be scored honestly, and what must be said of the rest."""
-    found, notes = record.find(split), []
-    is_new = (found < 0) | (record.roles[found] == TESTED)
+    if record.is_panel and (split.groups is None or not split.groups.any()):
+        raise UsageError(
+            "these rows lack the run's group column, by which each goes to a copy that never saw its group."
+        )
+    is_new, notes = record.find(split)[1] < LEARNED, []
     if not (kept := record.with_judges(split.select(is_new), copies) if is_new.any() else None):
         raise UsageError("the run was trained on these rows or their groups, so they can say nothing of new ones.")
     if count := len(split) - len(kept):
-        notes.append(f"Left out of these figures: {count:,} of the {len(split):,} rows, which the run was trained on.")
+        learned = "which" if count == (~is_new).sum() else "which or whose groups"
+        notes.append(
+            f"Left out of these figures: {count:,} of the {len(split):,} rows, {learned} the run was trained on."
+        )
     if kept.judge is None and (count := int((record.roles_of_groups(kept) >= LEARNED).any(1).sum())):
         notes.append(f"{count:,} rows are of groups that the run has learned: new groups may fare worse.")
     return kept, notes

@@ -111,5 +111,5 @@ def require_same_data(folder: RunFolder, data: Data) -> None:
     if stored.get("data") != data.fingerprint:
         raise UsageError(
             f"the data has changed since {folder} was trained, and a new split would score training rows. "
-            "Restore the data, or train again."
+            "Restore the data, or train again; for added rows, use update or --data."
         )

@@ -36,8 +36,8 @@ def plan_update(
     if dataset.stream:
         raise UsageError("a stream's run is an experiment on fixed tasks, and cannot be updated.")
     new = addition.read(dataset, start.schema, notes, may_add=True)
-    found = record.find(new.split)
-    is_new = (found < 0) | (again & (record.roles[found] != TESTED))
+    found, earlier_roles = record.find(new.split)
+    is_new = (found < 0) | (again & (earlier_roles != TESTED))
     if not is_new.any():
         raise UsageError(f"the run has met all {len(found):,} of these rows before, so there is nothing to add.")
     is_wider = new.target.classes != start.schema.target.classes  # the earlier rows alone say where they end
@@ -45,7 +45,7 @@ def plan_update(
     is_found = [_is_found(update, index, start, record) for index in range(len(earlier) + 1)]
     if tested is None:  # a test file of the user's own stays the whole test set
         tested = 0 if is_found[0] and getattr(dataset, "test_path", None) else dataset.tested
-    roles = new_roles(new, found, record, tested, training_shares(record, copies), dataset.seed + len(earlier))
+    roles = new_roles(new, earlier_roles, record, tested, training_shares(record, copies), dataset.seed + len(earlier))
     if linking := int((roles == LEFT_OUT).sum()):
         notes.append(f"Left out: {linking:,} rows that link groups which the run keeps apart")
     if getattr(dataset, "wild", "keep") == "auto":
@@ -61,7 +61,7 @@ def plan_update(
     notes += [f"Met before, and kept in their roles: {int((~is_new).sum()):,} rows"] * (not is_new.all())
     config = config.model_copy(update={"update": update.model_copy(update={"found": [*is_found, True]}), "name": None})
     config = config.with_record(
-        replace(record.extended(new.split, roles, found.masked_fill(is_new, -1)), schema=schema)
+        replace(record.extended(new.split, roles, found.masked_fill(is_new, -1), dataset.has_copies), schema=schema)
     )
     reopened = {key: LEFT_OPEN[key] for key in config.planned if key in LEFT_OPEN}
     return config.with_trainer(**reopened), [*notes, *_taken_in(start.schema, schema)]

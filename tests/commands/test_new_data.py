@@ -75,6 +75,27 @@ def test_rows_that_coincide_by_chance_are_all_scored():
     assert scored(run, rows(1))["test"]["n"] == 600 and scored(run, rows(0))["test"]["n"] < 150
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda own: pd.concat([own, own]),
+        lambda own: own.assign(price=own["price"] + 500),
+        lambda own: own.assign(area=own["area"].astype("float32").astype(float), price=own["price"].round()),
+    ],
+    ids=["twice", "corrected", "fewer digits"],
+)
+def test_trained_rows_are_known_in_another_form(run, change):
+    frame = change(houses(500))
+    assert scored(run, frame)["test"]["n"] == len(frame) / 5
+
+
+def test_copies_in_the_training_file_do_not_hide_its_rows(capsys):
+    frame = houses(200).drop(columns="sold")
+    run = train(*table_settings(pd.concat([frame, frame[:100]]), "price"), "trainer.folds=1", "trainer.epochs=1")
+    found = scored(run, pd.concat([frame, frame[:100], houses(1000, 1)]))
+    assert found["test"]["n"] == 1000 + result_of(run)["test"]["n"]
+
+
 def test_images_score_from_folders_and_arrays_alike(digits_run, capsys):
     run, pixels = shutil.copytree(digits_run, "run"), np.random.default_rng(0).integers(0, 256, (12, 8, 8), np.uint8)
     labels = np.arange(12) // 4

@@ -38,7 +38,7 @@ def test_summary_agrees_with_other_libraries_in_data_units(count):
 def test_the_interval_at_a_targets_own_surprise_ends_on_it_however_far_out(value):
     mixture = Mixture(torch.tensor([[0.0], [1.0]]).double(), torch.tensor([[1.0], [0.9]]).double())
     limit = mixture.surprise(torch.tensor([[value]]).double())
-    summary = mixture.summary([Level(0.9, limit.abs().expand(2), assured=True)])
+    summary = mixture.summary([Level(0.9, limit.abs().expand(2).numpy(), assured=True)])
     assert summary["lower90" if value < 0 else "upper90"].item() == pytest.approx(value, abs=1e-5)
 
 

@@ -102,6 +102,11 @@ class DatasetOptions(Section):
         return False
 
     @property
+    def has_copies(self) -> bool:
+        """Whether equal rows are copies of each other."""
+        return getattr(self, "repeats", "auto") == "auto"
+
+    @property
     def paths(self) -> dict[str, Path]:
         """The user's own files and folders, under their keys."""
         return {key: Path(path) for key in PATH_KEYS if (path := getattr(self, key, None))}

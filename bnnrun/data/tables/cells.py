@@ -30,6 +30,8 @@ def from_arrow(column: pa.Array | Cells) -> Cells:
     kind = column.type
     if pa.types.is_decimal(kind):
         column = column.cast(pa.string()).cast(pa.float64())  # a direct cast is off in the last digit
+    elif pa.types.is_float16(kind):
+        column = column.cast(pa.float32())
     elif pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
         column = column.cast(pa.string())
     elif not (type_of(column) or pa.types.is_string(kind) or pa.types.is_boolean(kind)):  # such as lists
@@ -38,6 +40,8 @@ def from_arrow(column: pa.Array | Cells) -> Cells:
 
 
 def from_series(series: pd.Series) -> Cells:
+    if isinstance(getattr(series.dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex):
+        series = series.cat.rename_categories(str)
     if series.dtype != object and not isinstance(series.dtype, pd.PeriodDtype):
         with suppress(pa.ArrowException, TypeError):  # such as sparse values, or categories of mixed types
             return from_arrow(pa.array(series))
