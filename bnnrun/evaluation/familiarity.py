@@ -106,6 +106,8 @@ def reasons_from(model: FittedModel, seen: list[dict[str, Tensor]], examples: Ca
 
     def worst(kind: str, points: Tensor) -> Tensor:
         by_input = _typical([_by_column(kind, points, own["row"]) for own in clouds])
+        # Of columns that say the same, rounding must not choose.
+        by_input = by_input * (1 - 1e-9 * torch.arange(by_input.shape[1]).double())
         return len(texts) + torch.tensor(inputs.input_features)[by_input.argmax(1)]
 
     for kind, far in zip(found, over.unbind(), strict=True):
