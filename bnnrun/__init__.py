@@ -10,6 +10,8 @@ _HOMES = {
     "load": "api",
     **dict.fromkeys(["BNNRegressor", "BNNClassifier"], "estimators"),
     "UsageError": "errors",
+    **dict.fromkeys(["Method", "GradientMethod", "Loss"], "methods.base"),
+    "of_draw": "nn.noise",
     "BGD": "nn.bgd",
     "MeanField": "nn.mean_field",
     **dict.fromkeys(["StoLinear", "StoConv1d", "StoConv2d", "StoConv3d"], "nn.implicit_layers"),

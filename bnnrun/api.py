@@ -106,5 +106,5 @@ def _as_typed(shares: float | Sequence[float]) -> list[Any]:
 
 
 def load(run: str | os.PathLike[str], device: str = "auto", trust_code: bool = False) -> Model:
-    """Open a run folder. A run with a custom model executes that model's file, and so needs `trust_code`."""
+    """Open a run folder. A run with a custom model or method executes its file, and so needs `trust_code`."""
     return Model(open_run(find_run(os.fspath(run)), device, trust_code).model)

@@ -12,6 +12,7 @@ from bnnrun.console import discard, show_messages
 from bnnrun.errors import RunFailed, UsageError
 from bnnrun.training.signals import sigterm_interrupts
 
+LATEST = " (default: the latest under experiments/)"
 LABELLED = "a table, a folder of class folders, or .npz"
 EXAMPLES = """examples:
   bnnrun train                             BGD on y = x³: offline, a few seconds
@@ -24,7 +25,8 @@ EXAMPLES = """examples:
   bnnrun update RUN january.csv            a new run that has learned them too
   bnnrun test -n 5                         the latest run, 5 draws a component
   bnnrun ood --against svhn
-  bnnrun train -m method=bgd,ibnn,sgd dataset=digits seed=1,2,3 && bnnrun report
+  bnnrun train -m method=bgd,ibnn,sgd dataset=digits seed=1,2,3 out=sweep
+  bnnrun ood sweep && bnnrun report sweep
 
 `bnnrun COMMAND --help` lists a command's options."""
 
@@ -58,10 +60,14 @@ def build_parser() -> Parser:
         return commands.add_parser(name, help=purpose, description=purpose)
 
     def on_a_run(command: Parser, optional: bool = True) -> Parser:
-        latest = " (default: the latest under experiments/)" if optional else ""
-        command.add_argument("run", nargs="?" if optional else None, metavar="RUN", help=f"a run folder{latest}")
+        command.add_argument(
+            "run", nargs="?" if optional else None, metavar="RUN", help=f"a run folder{LATEST * optional}"
+        )
+        return opening(command)
+
+    def opening(command: Parser) -> Parser:
         command.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: CUDA, else the CPU)")
-        command.add_argument("--trust-code", action="store_true", help="let a run execute its custom model's file")
+        command.add_argument("--trust-code", action="store_true", help="let a run execute its custom model or method")
         return command
 
     def predicting(command: Parser) -> Parser:
@@ -71,7 +77,9 @@ def build_parser() -> Parser:
 
     def on_test_set(command: Parser) -> Parser:
         command.add_argument("--limit", type=count, metavar="N", help="use a fixed sample of N examples")
-        return predicting(on_a_run(command))
+        command.add_argument("runs", nargs="*", metavar="RUN", help=f"run folders, or folders of them{LATEST}")
+        command.add_argument("--again", action="store_true", help="of several runs, also those that were measured")
+        return predicting(opening(command))
 
     def reading(command: Parser) -> Parser:
         command.add_argument("--sheet", help="of a workbook (default: the visible one that has the run's columns)")
@@ -121,6 +129,9 @@ def build_parser() -> Parser:
     report = add("report", "compare runs, or describe one: a table, CSV, LaTeX and an HTML page")
     report.add_argument("paths", nargs="*", metavar="PATH", help="folders to search (default: experiments)")
     report.add_argument("-o", "--output", metavar="DIR", help="where to write (default: experiments/report)")
+    report.add_argument(
+        "--columns", nargs="+", default=[], metavar="FIGURE", help="of the tables, such as accuracy,nll"
+    )
     return parser
 
 

@@ -1,5 +1,6 @@
 """The typed config of a run. Default values live in conf/."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,6 +18,7 @@ from bnnrun.likelihoods.several import several_likelihood
 from bnnrun.methods.base import MethodOptions
 from bnnrun.models.base import ModelOptions
 from bnnrun.options import Count, FilePath, Positive, Section, Seed, parse, parse_plugin
+from bnnrun.own_code import Keeping, blaming
 
 SECTIONS = ("method", "model", "dataset", "likelihood", "trainer")
 
@@ -29,6 +31,7 @@ class TrainerOptions(Section):
     accumulate: Count
     draws: Count
     mirror: bool
+    replay: Annotated[int, Field(ge=0)]
     folds: Annotated[int, Field(ge=1, le=100)] | Literal["auto"]
     keep_best: bool
     checks: Count | None
@@ -58,6 +61,21 @@ class Config(Section):
     planned: list[str] = []  # the trainer's settings that followed the data, and will follow that of an update
     update: Update | None = None
     _record: Record | None = None
+
+    @property
+    def keeping(self) -> dict[str, Keeping]:
+        return {"model": self.model, "method": self.method}
+
+    def kept_files(self) -> dict[str, bytes]:
+        """Of each section that has one."""
+        return {name: contents for name, own in self.keeping.items() if (contents := own.kept()) is not None}
+
+    def with_kept(self, files: dict[str, bytes]) -> "Config":
+        return self.model_copy(update={name: self.keeping[name].with_kept(own) for name, own in files.items()})
+
+    def in_trial(self) -> AbstractContextManager[None]:
+        """Within it, an error of the user's own code becomes a short message."""
+        return blaming(self.keeping.values(), f"This was in a trial step of method={self.method.name}.")
 
     def with_record(self, record: Record) -> "Config":
         copy = self.model_copy()
@@ -108,7 +126,8 @@ class Config(Section):
             owner[leaf] = value
         checked, planned = parse_config(values), [key for key in self.planned if f"trainer.{key}" not in settings]
         named = {name: getattr(checked, name) for key in settings if (name := key.partition(".")[0])}
-        return self.model_copy(update=named | {"planned": planned})
+        kept = {name: own._kept for name, own in self.keeping.items() if own._kept is not None}
+        return self.model_copy(update=named | {"planned": planned}).with_kept(kept)
 
     def load_data(self, schema: Schema | None = None) -> Data:
         folds = self.trainer.folds

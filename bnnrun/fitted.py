@@ -192,10 +192,7 @@ class FittedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A user's own classes cannot be pickled, so the pickle carries their source, as it does a backbone."""
-        config = self.config
-        if (kept := config.model.kept()) is not None:
-            config = config.model_copy(update={"model": config.model.with_kept(kept)})
-        return FittedModel.from_values, (self.to_values(), config, self.device)
+        return FittedModel.from_values, (self.to_values(), self.config.with_kept(self.config.kept_files()), self.device)
 
 
 def fold_seed(config: Config, fold: int) -> int:

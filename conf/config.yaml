@@ -42,6 +42,7 @@ trainer:
   accumulate: 1
   draws: 64
   mirror: false  # each draw averages its outputs for an image and its mirror image
+  replay: 0  # on a stream: past examples that are kept, and mixed into each batch
   folds: 1  # cross-fitted copies; auto for your own data
   keep_best: false
   checks: null  # on held-out rows in a fold, about; null is every epoch
@@ -66,7 +67,7 @@ hydra:
   help:
     app_name: bnnrun train
     template: |
-      usage: bnnrun train [KEY=VALUE ...] [-m] [--cfg job --resolve]
+      usage: bnnrun train [RUN/config.json [--trust-code]] [KEY=VALUE ...] [--config-dir DIR] [-m] [--cfg job --resolve]
 
       Train one run, or with -m one for each combination of comma-separated values.
       The same command again resumes an unfinished run.

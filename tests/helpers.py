@@ -22,7 +22,7 @@ from bnnrun.training.fit import fit
 from bnnrun.training.plan import settled
 from bnnrun.training.step import Stepper
 
-METHODS = choices("method")
+METHODS = [name for name in choices("method") if name != "custom"]
 COMMAND = [sys.executable, "-m", "bnnrun"]
 
 

@@ -18,6 +18,7 @@ LAYERS = [
     {"config"},
     {"methods", "models", "likelihoods", "data"},
     {"nn"},
+    {"own_code"},
     {"arithmetic", "console", "devices", "errors", "files", "lists", "options", "ranks", "__init__", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -33,7 +33,7 @@ def run_hydra(job: Callable[[DictConfig], Any], arguments: Arguments) -> None:
     # Hydra reads sys.argv alone, and would turn every exception into its own exit status 1.
     with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
         try:
-            hydra.main("pkg://bnnrun_conf", "config", version_base="1.3")(job)()
+            hydra.main("pkg://bnnrun_conf", arguments.config_name, version_base="1.3")(job)()
         except (HydraException, OmegaConfBaseException) as error:
             raise UsageError(_explain(error, arguments)) from None
 
@@ -92,7 +92,9 @@ def _explain(error: Exception, arguments: Arguments) -> str:
             word for word in arguments.overrides if re.fullmatch(r"(method|model|dataset|likelihood)=[\w-]+", word)
         ]
         with hydra.initialize_config_module("bnnrun_conf", version_base="1.3"):
-            section = OmegaConf.select(hydra.compose("config", groups), parent)
+            section = OmegaConf.select(hydra.compose(arguments.config_name, groups), parent)
+        if parent == "method" and OmegaConf.select(section, "name") == "custom":
+            return f"to pass your method a keyword, write +{key}=..."
         known = [str(name) for name in section] if isinstance(section, DictConfig) else []
         return f"unknown key {key}. {suggest(leaf, known) if known else 'See: bnnrun train --help'}"
     if match := re.search(r"Ambiguous value for argument '(.*)'", text):

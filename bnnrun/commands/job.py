@@ -109,7 +109,7 @@ def print_outcome(outcome: Outcome | None) -> None:
     following = f"ood {folder.quoted}"
     if result["dataset"] in ("table", "images", "arrays"):
         following = f"predict {folder.quoted} NEW_INPUTS -o predictions.csv"
-    trust = " --trust-code" * (result["model"] == "custom")
+    trust = " --trust-code" * ("custom" in (result["model"], result["method"]))
     summary = closing_summary(result, outcome.headline)
     print(f"\n{summary}\n\nRun folder: {folder}\nNext:       bnnrun {following}{trust}", flush=True)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnnrun.commands.each_run import measure_each, request
 from bnnrun.console import evaluation_bar
 from bnnrun.data.foreign import load_foreign
 from bnnrun.data.splits import Split
@@ -21,13 +22,15 @@ from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import KINDS, Summary
 from bnnrun.reporting.check_plots import SWEEP_NAMES, plot_corruptions, plot_detection, plot_sweep
 from bnnrun.reporting.text import table
-from bnnrun.runs.folder import find_run
 from bnnrun.runs.migration import FORMAT
-from bnnrun.runs.trained import open_run
+from bnnrun.runs.trained import TrainedRun
 
 
 def run(options: Namespace) -> None:
-    trained = open_run(find_run(options.run), options.device, options.trust_code)
+    measure_each(options, _measure)
+
+
+def _measure(trained: TrainedRun, options: Namespace) -> None:
     model, test = trained.with_unseen_rows(options.limit)
     corrupting = corruptions(model.schema.inputs) if options.corruptions else {}
     dataset = model.config.dataset
@@ -65,7 +68,7 @@ def run(options: Namespace) -> None:
             result["detection"][name] = {kind: detection_metrics(known[kind], scores[kind]) for kind in known}
             result["against"][name] = {"n": len(split), "test_n": len(test), "draws": measurement["draws"]}
             plot_detection(output / _plot_name(name), name, known, scores, model.likelihood.uncertainty_unit)
-    write_json(output / "result.json", result)
+    write_json(output / "result.json", result | {"request": request(options)})
     _print(output, list(sweeps(model.schema)), result, model.likelihood.main_metric)
 
 

@@ -17,7 +17,7 @@ from bnnrun.lists import listed, unquoted
 
 GROUPS = ("method", "model", "dataset")
 # Users' own text, which Hydra's grammar would refuse (~, =, brackets, accents) or change (2024_01 into 202401).
-TEXT_KEYS = {"name", "out", "device", "model.source", "model.backbone"}
+TEXT_KEYS = {"name", "out", "device", "model.source", "method.source", "model.backbone"}
 TEXT_KEYS |= {
     f"dataset.{key}" for key in ("root", "path", "val_path", "test_path", "target", "time", "encoding", "sheet")
 }
@@ -33,6 +33,7 @@ class Arguments:
     flags: list[str]
     overrides: list[str]
     given: dict[str, str]  # as typed
+    config_name: str = "config"
 
     @property
     def is_sweep(self) -> bool:
@@ -51,7 +52,8 @@ def choices(group: str, folder: Path | None = None) -> list[str]:
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
-def read_arguments(words: list[str]) -> Arguments:
+def read_arguments(words: list[str], is_saved: bool = False) -> Arguments:
+    """A saved config has no groups to choose from."""
     flags: list[str] = []
     settings = []
     for word in words:
@@ -75,6 +77,10 @@ def read_arguments(words: list[str]) -> Arguments:
         elif key in LIST_KEYS:
             value = f"[{','.join(map(quoted, listed(value)))}]"
         arguments.overrides.append(f"{match['sign']}{key}={value}")
+    if is_saved:
+        if groups := given.keys() & {*GROUPS, "likelihood", "pairing", "recipe"}:
+            raise UsageError(f"a saved config has its {min(groups)} already. To choose another, leave the file out.")
+        return arguments
     arguments.overrides.extend(_implied_by_recipe(given))
     if not any(word.startswith("model=") for word in arguments.overrides):
         if _has_rows(given):

@@ -5,6 +5,7 @@ from argparse import Namespace
 import pandas as pd
 from torch import nn
 
+from bnnrun.commands.each_run import measure_each, request
 from bnnrun.console import evaluation_bar
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.prediction import Passes, score
@@ -13,13 +14,15 @@ from bnnrun.evaluation.scoring import metrics
 from bnnrun.files import write_json, write_text
 from bnnrun.reporting.check_plots import plot_pruning
 from bnnrun.reporting.text import table
-from bnnrun.runs.folder import find_run
 from bnnrun.runs.migration import FORMAT
-from bnnrun.runs.trained import open_run
+from bnnrun.runs.trained import TrainedRun
 
 
 def run(options: Namespace) -> None:
-    trained = open_run(find_run(options.run), options.device, options.trust_code)
+    measure_each(options, _measure)
+
+
+def _measure(trained: TrainedRun, options: Namespace) -> None:
     output = trained.folder.output("prune")
     model, test = trained.with_unseen_rows(options.limit)
     pruner = Pruner(nn.ModuleList(model.copies))
@@ -35,7 +38,7 @@ def run(options: Namespace) -> None:
     shown = [model.likelihood.main_metric, "nll"]
     write_text(output / "result.csv", frame.to_csv(index=False, lineterminator="\n"))
     state = {"status": trained.status, "steps": trained.progress.step, "draws": model.draw_count(options.n)}
-    write_json(output / "result.json", {"format": FORMAT, **state, "n": len(test)})
+    write_json(output / "result.json", {"format": FORMAT, **state, "n": len(test), "request": request(options)})
     plot_pruning(output / "sparsity.png", frame, shown)
     wide = frame.pivot(index="sparsity", columns="criterion", values=shown)
     header = ["sparsity", *(f"{metric} ({criterion})" for metric, criterion in wide.columns)]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bnnrun.commands.each_run import measure_each, request
 from bnnrun.commands.new_data import labelled_rows, refuse_reading_options
 from bnnrun.console import evaluation_bar
 from bnnrun.data.splits import fingerprint
@@ -14,13 +15,15 @@ from bnnrun.evaluation.prediction import Passes
 from bnnrun.evaluation.scoring import examples_to_score, score_run
 from bnnrun.files import replacing, safe_name, write_json
 from bnnrun.reporting.summary import drift_statement, full_summary
-from bnnrun.runs.folder import find_run
 from bnnrun.runs.result import describe_run
-from bnnrun.runs.trained import TrainedRun, open_run
+from bnnrun.runs.trained import TrainedRun
 
 
 def run(options: Namespace) -> None:
-    trained = open_run(find_run(options.run), options.device, options.trust_code)
+    measure_each(options, _measure)
+
+
+def _measure(trained: TrainedRun, options: Namespace) -> None:
     if options.data is not None:
         return _test_on_new(trained, options)
     refuse_reading_options(options)
@@ -34,7 +37,7 @@ def run(options: Namespace) -> None:
     for name, values in (("predictions", model.likelihood.predictions(scored.summary)), ("rows", scored.split.rows)):
         with replacing(output / f"{name}.npy") as file:
             np.save(file, values.numpy())
-    write_json(output / "result.json", result)
+    write_json(output / "result.json", result | {"request": request(options)})
     print(f"{full_summary(result, model.likelihood.headline)}\n\nWritten to {output}")
 
 

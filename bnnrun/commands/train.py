@@ -1,5 +1,9 @@
 """`bnnrun train`: one job, or a sweep of them."""
 
+import os
+from dataclasses import replace
+from pathlib import Path
+
 from omegaconf import DictConfig
 
 from bnnrun.commands.compose import chosen_recipe, job_settings, run_hydra
@@ -10,7 +14,13 @@ from bnnrun.errors import UsageError
 
 
 def run(words: list[str]) -> int:
-    arguments = read_arguments(words)
+    saved = [word for word in words if word.lower().endswith(".json") and (os.path.isfile(word) or "=" not in word)][:1]  # noqa: PTH113
+    arguments = read_arguments([word for word in words if word not in (*saved, "--trust-code")], bool(saved))
+    if saved:
+        from bnnrun.commands.saved import register_saved
+
+        name = register_saved(Path(saved[0]).expanduser(), list(arguments.given), "--trust-code" in words)
+        arguments = replace(arguments, config_name=name)
     if arguments.is_sweep:
         if under_torchrun():
             raise UsageError("-m cannot run under torchrun. Use trainer.processes=N to give each job several ranks.")

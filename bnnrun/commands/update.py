@@ -22,7 +22,7 @@ def run(options: Namespace) -> None:
     if not isinstance(reset, bool) or not (tested is None or (isinstance(tested, int | float) and 0 <= tested < 1)):
         raise UsageError("reset is true or false, and dataset.test_fraction a share from 0 to below 1.")
     for key in settings:
-        if key.partition(".")[0] in FIXED or key in ("method", "method.name", "trainer.folds"):
+        if key.partition(".")[0] in FIXED or key in ("method", "method.name", "method.source", "trainer.folds"):
             raise UsageError(f"{key} cannot change in an update, since the weights rest on it. Train a new run.")
     trained = open_run(folder := find_run(options.run), options.device, options.trust_code)
     if trained.status != "finished":

@@ -41,8 +41,12 @@ def trace_model(model: FittedModel, asked: Asked, n: int | None) -> tuple[onnx.M
     examples, columns = list(example_inputs(model).values()), Columns()
     with model.evaluating():
         networks = Networks(_network_inputs(model, _stored(model, examples)).contiguous())
+        are_apart = model.config.method.is_users_code  # whose components may be networks of their own
         draws = [
-            [networks.prepare(_name(copy, index), copy, partial(_draw, index)) for index in indices]
+            [
+                networks.prepare(f"draw{index % copy.components * are_apart}", copy, partial(_draw, index))
+                for index in indices
+            ]
             for copy, indices in zip(model.copies, model.draw_indices(n), strict=True)
         ]
         has_features = isinstance(model.schema.inputs, ImageInputs) and model.frozen is None
@@ -62,10 +66,6 @@ def trace_model(model: FittedModel, asked: Asked, n: int | None) -> tuple[onnx.M
         graph = traced(compute, examples)
     networks.complete(graph)
     return graph, columns
-
-
-def _name(method: Method[Any], index: int) -> str:
-    return "draw" if method.random_draws else f"member{index % method.components}"
 
 
 def _draw(index: int, method: Method[Any], x: Tensor) -> Tensor:

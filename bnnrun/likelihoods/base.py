@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field
 from torch import Generator, Tensor, nn
 
@@ -149,6 +150,16 @@ class Likelihood(nn.Module, ABC):
     def training_loss(self, outputs: Tensor, encoded: Tensor) -> Loss:
         nll = self.nll(outputs, encoded)
         return Loss(nll, nll)
+
+    def curvature(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """Examples × outputs × outputs: each NLL's Hessian, without the directions in which it bends down."""
+        with torch.enable_grad():
+            outputs = outputs.detach().float().requires_grad_()
+            (slopes,) = torch.autograd.grad(len(outputs) * self.nll(outputs, encoded), outputs, create_graph=True)
+            rows = [torch.autograd.grad(own.sum(), outputs, retain_graph=True)[0] for own in slopes.T]
+        hessians = torch.stack(rows, dim=1).nan_to_num(0, 0, 0).cpu().double()
+        values, basis = torch.linalg.eigh((hessians + hessians.mT) / 2)
+        return ((basis * values.clamp(min=0)[:, None]) @ basis.mT).float().to(outputs.device)
 
     def epoch_score(self, calibrated_nll: float, draws: Tensor, y: Tensor) -> float:
         """What chooses between epochs; lower is better."""

@@ -99,6 +99,10 @@ class Categorical(Likelihood):
         nll = self.nll(outputs, encoded)
         return Loss(nll.lerp(-outputs.float().log_softmax(1).mean(), self.smoothing) if self.smoothing else nll, nll)
 
+    def curvature(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        probs = outputs.float().softmax(1)
+        return probs.diag_embed() - probs[:, :, None] * probs[:, None]
+
     def predictive(self, draws: Tensor, correction: Correction = AS_DRAWN) -> "MeanSoftmax":
         """After n rows without a mistake, the chance of one is 1 / (n + 2): no prediction claims more than that.
 

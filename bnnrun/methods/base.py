@@ -13,9 +13,11 @@ from torch.optim import Optimizer
 from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.likelihoods.base import Likelihood, Loss
 from bnnrun.nn.footprint import Footprint
+from bnnrun.nn.mean_field import MeanField
 from bnnrun.nn.muon import Muon, hidden_weights
 from bnnrun.nn.optimizers import SGD, AdamW
-from bnnrun.options import NonNegative, Positive, Section
+from bnnrun.options import NonNegative, Positive
+from bnnrun.own_code import Keeping
 
 Schedule = Literal["decay", "linear", "cycle", "constant"]
 
@@ -33,7 +35,7 @@ class Clock(NamedTuple):
     batch_size: int  # of this step, over all ranks
 
 
-class MethodOptions(Section):
+class MethodOptions(Keeping):
     name: str
     usual_noise: ClassVar[Literal["output", "residual"]] = "output"  # of a number, unless likelihood.noise says
     relearns: ClassVar[bool] = True  # the earlier rows, in an update; false where the posterior stands for them
@@ -59,6 +61,7 @@ class Method(nn.Module, ABC, Generic[Own]):
 
     components = 1  # `-n` counts draws per component
     random_draws = True  # false where a component always gives the same output
+    keeps_last_epoch = False  # whatever held-out rows say
     passes = 1  # forward and backward passes a step; their gradients are averaged
 
     def __init__(self, options: Own, problem: Problem) -> None:
@@ -120,6 +123,18 @@ class Method(nn.Module, ABC, Generic[Own]):
         return []
 
 
+class MeanFieldMethod(Method[Own]):
+    """With a Gaussian on every weight."""
+
+    posterior: MeanField
+
+    def draw(self, x: Tensor, index: int) -> Tensor:
+        return self.posterior.portable_draw(x)
+
+    def noiseless(self, x: Tensor) -> Tensor:
+        return self.posterior.network(x)
+
+
 class GradientMethod(Method[OwnGradient]):
     """Trained by SGD with Nesterov momentum, AdamW or Muon. The schedule moves the first parameter group alone."""
 
@@ -144,8 +159,11 @@ class GradientMethod(Method[OwnGradient]):
             return AdamW(self.parameter_groups(), **settings)
         return SGD(self.parameter_groups(), momentum=0.9, nesterov=True, **settings)
 
+    def rate(self, progress: float) -> float:
+        return self.options.lr * rate_factor(progress, self.options.schedule)
+
     def update(self, optimizer: Optimizer, clock: Clock) -> None:
-        optimizer.param_groups[0]["lr"] = self.options.lr * rate_factor(clock.progress, self.options.schedule)
+        optimizer.param_groups[0]["lr"] = self.rate(clock.progress)
         if self.options.clip is not None:
             for parameters in self.clipped_together:
                 nn.utils.clip_grad_norm_(parameters, self.options.clip, foreach=True)

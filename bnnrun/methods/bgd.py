@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from bnnrun.errors import UsageError
-from bnnrun.methods.base import Clock, Loss, Method, MethodOptions, Problem, Schedule, rate_factor
-from bnnrun.nn.bgd import BGD
+from bnnrun.methods.base import Clock, Loss, MeanFieldMethod, MethodOptions, Problem, Schedule, rate_factor
+from bnnrun.nn.bgd import BGD, forget
 from bnnrun.nn.mean_field import Estimator, MeanField
 from bnnrun.options import Count, Fraction, Positive
 
@@ -27,6 +27,7 @@ class Options(MethodOptions):
     decay_rate: Annotated[float, Field(gt=0, le=1)]
     decay_steps: Count
     guard: Positive | None
+    memory: Annotated[float, Field(ge=10)] | None
     init: Literal["model", "published"]
     usual_noise = "residual"
     relearns = False
@@ -44,7 +45,7 @@ class Options(MethodOptions):
         return BayesianGradientDescent(self, problem)
 
 
-class BayesianGradientDescent(Method[Options]):
+class BayesianGradientDescent(MeanFieldMethod[Options]):
     def __init__(self, options: Options, problem: Problem) -> None:
         super().__init__(options, problem)
         network = problem.new_network()
@@ -72,12 +73,8 @@ class BayesianGradientDescent(Method[Options]):
         optimizer.param_groups[0]["lr"] = self.options.eta * decay * rate_factor(clock.progress, self.options.schedule)
         optimizer.batch_size = clock.batch_size
         optimizer.step()
-
-    def draw(self, x: Tensor, index: int) -> Tensor:
-        return self.posterior.portable_draw(x)
-
-    def noiseless(self, x: Tensor) -> Tensor:
-        return self.posterior.network(x)
+        if self.options.memory is not None:
+            forget(self.posterior.pairs(), self.options.sigma0, self.options.memory)
 
     def diagnostics(self, optimizer: BGD, steps: int) -> dict[str, float]:
         guard_rate = optimizer.guarded_steps.item() / steps

@@ -1,13 +1,16 @@
 """A deep ensemble: M networks from independent starts (Lakshminarayanan, Pritzel, Blundell; arXiv 1612.01474)."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from bnnrun.methods.base import GradientMethod, GradientOptions, Loss, Problem
+from bnnrun.nn.noise import of_draw
 
 
 class Options(GradientOptions):
@@ -34,4 +37,7 @@ class Ensemble(GradientMethod[Options]):
         return self.members
 
     def draw(self, x: Tensor, index: int) -> Tensor:
-        return self.members[index % self.components](x)
+        state = self.members[index % self.components].state_dict(keep_vars=True)
+        return functional_call(
+            self.members[0], {name: of_draw(partial(state.__getitem__, name)) for name in state}, (x,)
+        )

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from bnnrun.methods.base import GradientOptions, Loss, Problem, VariationalMethod
+from bnnrun.methods.base import GradientOptions, Loss, MeanFieldMethod, Problem, VariationalMethod
 from bnnrun.nn.mean_field import Estimator, MeanField
 from bnnrun.options import Positive
 
@@ -23,7 +23,7 @@ class Options(GradientOptions):
         return VariationalInference(self, problem)
 
 
-class VariationalInference(VariationalMethod[Options]):
+class VariationalInference(VariationalMethod[Options], MeanFieldMethod[Options]):
     def __init__(self, options: Options, problem: Problem) -> None:
         super().__init__(options, problem)
         self.posterior = MeanField(problem.new_network(), options.sigma0, options.estimator, log_scale=True)
@@ -46,12 +46,6 @@ class VariationalInference(VariationalMethod[Options]):
         loss = self.likelihood.training_loss(self.posterior(x), y)
         with torch.autocast(x.device.type, enabled=False):
             return self.penalized(loss, self.kl())
-
-    def draw(self, x: Tensor, index: int) -> Tensor:
-        return self.posterior.portable_draw(x)
-
-    def noiseless(self, x: Tensor) -> Tensor:
-        return self.posterior.network(x)
 
     def diagnostics(self, optimizer: Any, steps: int) -> dict[str, float]:
         return {"kl": self.kl().item(), "sigma_mean": self.posterior.mean_sigma()}

@@ -1,8 +1,7 @@
 """What every model gives: a plain network, built from an input shape and an output count."""
 
 from abc import abstractmethod
-from contextlib import AbstractContextManager, nullcontext
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import torch
 from torch import nn
@@ -12,29 +11,19 @@ from bnnrun.data.schema import Inputs, Schema
 from bnnrun.data.splits import Split
 from bnnrun.errors import UsageError
 from bnnrun.models.frozen import FrozenNetwork
-from bnnrun.options import Fraction, Section
+from bnnrun.options import Fraction
+from bnnrun.own_code import Keeping
 
 Shape = tuple[int, ...]
 SMALLEST_IMAGE = 8
 
 
-class ModelOptions(Section):
+class ModelOptions(Keeping):
     name: str
     dropout: Fraction
     flattens: ClassVar[bool] = False  # whether every input has weights of its own
     takes_any_size: ClassVar[bool] = False  # of image, with the same weights
     least_shared_work: ClassVar[int] = LEAST_SHARED_WORK
-    is_users_code: ClassVar[bool] = False
-    _kept: bytes | None = None
-
-    def kept(self) -> bytes | None:
-        """What a run keeps a copy of, to build the network from: a user's source, or a backbone. It is not executed."""
-        return None
-
-    def with_kept(self, contents: bytes) -> Self:
-        copy = self.model_copy()
-        copy._kept = contents
-        return copy
 
     def own_side(self) -> int | None:
         """Of the images that this model was made for."""
@@ -56,10 +45,6 @@ class ModelOptions(Section):
     def input_shape(self, inputs: Inputs) -> Shape:
         """Of the network that learns."""
         return inputs.shape
-
-    def blamed(self, advice: str) -> AbstractContextManager[None]:
-        """Within it, an error of the user's own code becomes a short message."""
-        return nullcontext()
 
     def completed(self, schema: Schema, train: Split) -> Schema:
         """With whatever else this model must know of the training rows."""

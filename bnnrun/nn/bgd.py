@@ -100,3 +100,16 @@ class BGD(Unguarded):
         torch._foreach_sqrt_(factors)
         torch._foreach_sub_(factors, h)
         return factors
+
+
+@torch.no_grad()
+def forget(pairs: Iterable[tuple[Tensor, Tensor]], prior_std: float, memory: float) -> None:
+    """A pull towards N(0, σₚ²), so that σ does not shrink for ever (MESU: Bonnet et al.; arXiv 2504.13569).
+
+    Δμ = −σ²·μ / (M·σₚ²)        Δσ = σ·(σₚ² − σ²) / (2·M·σₚ²)
+    """
+    means, sigmas = map(list, zip(*pairs, strict=True))
+    variances, pull = torch._foreach_mul(sigmas, sigmas), 1 / (memory * prior_std**2)
+    torch._foreach_addcmul_(means, means, variances, value=-pull)
+    torch._foreach_sub_(variances, prior_std**2)
+    torch._foreach_addcmul_(sigmas, sigmas, variances, value=-pull / 2)

@@ -11,7 +11,14 @@ from torch.func import functional_call
 
 from bnnrun.nn.gaussian_layers import GaussianLayer, LocalConv2d, LocalLinear, WeightsLinear
 from bnnrun.nn.noise import of_draw
-from bnnrun.nn.surgery import Loan, has_own_forward, lend_again_in_backward, lending, switch_off_fused_paths
+from bnnrun.nn.surgery import (
+    Loan,
+    batch_norms,
+    has_own_forward,
+    lend_again_in_backward,
+    lending,
+    switch_off_fused_paths,
+)
 
 Estimator = Literal["weights", "local"]
 LAYERS: dict[str, dict[type, type[GaussianLayer]]] = {
@@ -74,8 +81,9 @@ class MeanField(nn.Module):
 
     def can_batch_draws(self) -> bool:
         """Whether several draws may share a pass: every parameter is in a Linear, and no layer mixes rows."""
-        mixes_rows = any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.network.modules())
-        return not mixes_rows and all(isinstance(owner, LocalLinear | WeightsLinear) for owner, _ in self.places)
+        return not batch_norms(self.network) and all(
+            isinstance(owner, LocalLinear | WeightsLinear) for owner, _ in self.places
+        )
 
     def portable_draw(self, x: Tensor) -> Tensor:
         """One draw of θ whose noise is made on the CPU, so that a seed names the same network on every device."""

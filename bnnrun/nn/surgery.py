@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 # A value for one key of a module's attributes or parameters.
 Loan = tuple[dict[str, Any], str, Any]
@@ -35,6 +36,10 @@ def switch_off_fused_paths(network: nn.Module) -> None:
             module.register_forward_pre_hook(_do_nothing)
         elif isinstance(module, nn.TransformerEncoder):
             module.use_nested_tensor = False
+
+
+def batch_norms(network: nn.Module) -> list[_BatchNorm]:
+    return [module for module in network.modules() if isinstance(module, _BatchNorm)]
 
 
 def has_own_forward(network: nn.Module) -> bool:

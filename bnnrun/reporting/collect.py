@@ -3,10 +3,8 @@
 import csv
 import json
 import math
-import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +14,7 @@ from typing import Any, NamedTuple
 from bnnrun.errors import UsageError, first_line
 from bnnrun.files import read_json
 from bnnrun.reporting.summary import caveats
-from bnnrun.runs.folder import RunFolder
+from bnnrun.runs.folder import RunFolder, runs_under
 from bnnrun.runs.identity import defining
 
 SEEDS = ("seed", "dataset.seed", "fingerprints.split")
@@ -40,6 +38,9 @@ class Run:
     settings: dict[str, Any]
     data_file: str
     has_test_file: bool
+    name: str | None  # that the user gave
+    planned: list[str]  # the settings that followed the data
+    is_pruned: bool
     result: dict[str, Any]
     retest: dict[str, Any] | None  # from `bnnrun test`
     ood: dict[str, Any] | None
@@ -83,6 +84,11 @@ class Group:
         if len(retests) == len(self.runs) and len({retest["draws"] for retest in retests}) == 1:
             return retests
         return [run.result for run in self.runs]
+
+    @cached_property
+    def val_nll(self) -> float:
+        """As after training; infinite unless every run has one."""
+        return fmean(math.inf if (own := run.result.get("val", {}).get("nll")) is None else own for run in self.runs)
 
     def warnings(self) -> list[str]:
         """Each run's own words; of those that differ in their figures alone, the first."""
@@ -137,7 +143,7 @@ def collect(paths: list[Path]) -> tuple[list[Group], list[tuple[str, str]]]:
     """The groups, and each folder that was left out with the reason."""
     groups: dict[str, Group] = {}
     left_out = []
-    for folder in _run_folders(paths):
+    for folder in runs_under(paths):
         try:
             run = _read_run(folder)
         except UsageError as reason:
@@ -182,28 +188,14 @@ def differing_settings(groups: list[Group]) -> list[dict[str, str]]:
     ]
 
 
-def read_rows(path: Path) -> Rows:
-    """A run's CSV file of numbers; nothing where it is missing or damaged."""
+def read_rows(path: Path, **where: str) -> Rows:
+    """The numbers of a run's CSV file, in the rows with these texts; nothing where it is missing or damaged."""
     try:
         with path.open(newline="", encoding="utf-8") as file:
-            return [{key: float(cell) for key, cell in row.items() if cell} for row in csv.DictReader(file)]
+            rows = (row for row in csv.DictReader(file) if where.items() <= row.items())
+            return [{key: float(cell) for key, cell in row.items() if cell and key not in where} for row in rows]
     except (OSError, ValueError, TypeError):
         return []
-
-
-def _run_folders(paths: list[Path]) -> Iterator[RunFolder]:
-    visited = set()
-    for path in paths:
-        if not path.is_dir():
-            raise UsageError(f"there is no folder {path}. Name folders that hold runs, or start with: bnnrun train")
-        for parent, children, files in os.walk(path, followlinks=True):
-            if (real := os.path.realpath(parent)) in visited:
-                children.clear()
-                continue
-            visited.add(real)
-            children[:] = sorted(name for name in children if not name.startswith("."))
-            if "config.json" in files and {"train.log", "result.json", "checkpoint.pt"} & set(files):
-                yield RunFolder(Path(parent))
 
 
 def _read_run(folder: RunFolder) -> Run:
@@ -221,9 +213,21 @@ def _read_run(folder: RunFolder) -> Run:
         retest = None
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
+    planned = [f"trainer.{key}" for key in stored["planned"]]
     latest = stored["update"]["additions"][-1] if stored["update"] else stored["dataset"]
     file, has_test_file = Path(latest.get("path") or "").name, bool(stored["dataset"].get("test_path"))
-    return Run(folder, settings, file, has_test_file, result, retest, current("ood"))
+    return Run(
+        folder,
+        settings,
+        file,
+        has_test_file,
+        stored["name"],
+        planned,
+        bool(current("prune")),
+        result,
+        retest,
+        current("ood"),
+    )
 
 
 def _test_figures(result: dict[str, Any]) -> dict[str, float | None]:
@@ -236,6 +240,6 @@ def _test_figures(result: dict[str, Any]) -> dict[str, float | None]:
     for key, ending in (("baseline", "baseline"), ("standard_error", "test_se")):
         figures |= {f"{name}_{ending}": value for name, value in result.get(key, {}).items() if name != "n"}
     if "continual" in result:
-        figures |= {name: result["continual"][name] for name in ("mean_accuracy", "forgetting")}
-    figures["val_nll"] = result.get("val", {}).get("nll")
+        figures |= {name: value for name, value in result["continual"].items() if name != "accuracy"}
+    figures |= {f"val_{name}": value for name, value in result.get("val", {}).items() if name != "n"}
     return figures | {"draws": result["draws"], "train_seconds": result["train_seconds"]}

@@ -4,22 +4,27 @@ import csv
 import io
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from statistics import fmean
 
-from bnnrun.errors import some
+from bnnrun.errors import UsageError, some, suggest
+from bnnrun.reporting.choices import own_name, picks, settings_that_matter
 from bnnrun.reporting.collect import NAMES, SAME_DATA, Estimate, Group, differing_settings
 from bnnrun.reporting.text import spreadsheet_text, table
 
 HEADLINES = {
+    "val_accuracy": "val. accuracy",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced",
     "auroc": "AUROC",
     "mean_accuracy": "task mean",
+    "last_accuracy": "last task",
     "forgetting": "forgetting",
+    "val_rmse": "val. RMSE",
     "rmse": "RMSE",
     "r2": "R²",
+    "val_nll": "val. NLL",
     "nll": "NLL",
     "nll_uncalibrated": "NLL uncal.",
     "ece": "ECE",
@@ -27,25 +32,27 @@ HEADLINES = {
     "coverage95": "coverage",
     "train_seconds": "training (s)",
 }
+FOR_PAPER = ("accuracy", "forgetting", "rmse", "nll", "ece", "coverage95")
 UNDER_SHIFT = {  # the names go on
     "nll_gaussian": "NLL in noise",
     **{f"{name}_corrupted": f"{HEADLINES[name]} corrupted" for name in ("accuracy", "rmse", "nll", "ece")},
     "auroc_total_": "AUROC ",
 }
-LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-    | {"²": "$^2$"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
-)
+PICKED = "* has the lowest validation NLL among its method's settings. Choose by that, never by test figures."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Line:
     number: int
     group: Group
-    differences: dict[str, str]
+    settings: str  # those that matter
     estimates: dict[str, Estimate]
+    is_picked: bool | None  # by validation; None where there was no choice
+    label: str  # in a figure
+
+    @property
+    def method(self) -> str:
+        return str(self.group.settings.get("method.source") or self.names[0])
 
     @property
     def names(self) -> list[str]:
@@ -65,8 +72,9 @@ class Section:
 
     title: str
     lines: list[Line]
+    columns: list[str]  # that the user chose
 
-    def headlines(self) -> dict[str, str]:
+    def headlines(self, for_paper: bool = False) -> dict[str, str]:
         present = dict.fromkeys(name for line in self.lines for name in line.estimates)
         shifted = {
             name: title + re.sub(r"_(n[\w+]*\d|\d+draws)$", r" (\1)", name.removeprefix(start))
@@ -74,16 +82,25 @@ class Section:
             for name in present
             if name.startswith(start)
         }
-        return {name: title for name, title in HEADLINES.items() if name in present} | shifted
+        usual = (
+            [*FOR_PAPER, *(name for name in shifted if name.startswith("auroc"))]
+            if for_paper
+            else [*HEADLINES, *shifted]
+        )
+        return {name: (HEADLINES | shifted).get(name, name) for name in self.columns or usual if name in present}
+
+    @property
+    def footnote(self) -> str:
+        return PICKED * any(line.is_picked for line in self.lines)
 
     def cells(self) -> tuple[list[str], list[list[str]], int]:
         """The header, the rows, and how many of the columns are text."""
         metrics = self.headlines()
-        settings = [" ".join(f"{key}={value}" for key, value in line.differences.items()) for line in self.lines]
+        settings = [line.settings for line in self.lines]
         text = ["#", "method", "model", *["settings"] * any(settings)]
         rows = [
             [
-                *[str(line.number), *line.names[:2], own][: len(text)],
+                *[f"{line.number}{'*' * bool(line.is_picked)}", line.method, line.names[1], own][: len(text)],
                 str(len(line.group.runs)),
                 *map(line.cell, metrics),
             ]
@@ -108,17 +125,19 @@ class Section:
         return Estimate(fmean(means), None, 1) if means else None
 
 
-def sections_of(groups: list[Group]) -> list[Section]:
+def sections_of(groups: list[Group], columns: list[str]) -> list[Section]:
     sections: list[Section] = []
     count = 0
     for (name, data, target, stream), found in groupby(groups, lambda g: [g.settings.get(key) for key in SAME_DATA]):
         members = list(found)
-        lines = [
-            Line(number, group, differences, group.estimates(members))
-            for number, (group, differences) in enumerate(
-                zip(members, differing_settings(members), strict=True), count + 1
-            )
-        ]
+        names, several_models = list(map(own_name, members)), len({own.settings["model.name"] for own in members}) > 1
+        lines = list[Line]()
+        for group, settings, is_picked, given in zip(
+            members, settings_that_matter(members), picks(members), names, strict=True
+        ):
+            line = Line(count + len(lines) + 1, group, settings, group.estimates(members), is_picked, "")
+            usual = [line.method, *[line.names[1]] * several_models, settings]
+            lines.append(replace(line, label=given if names.count(given) == 1 and given else " ".join(usual).strip()))
         count += len(lines)
         file = members[0].runs[0].data_file
         parts = [
@@ -126,7 +145,10 @@ def sections_of(groups: list[Group]) -> list[Section]:
             target and f"target {target}",
             stream and f"{stream} tasks",
         ]
-        sections.append(Section(", ".join(str(part) for part in parts if part), lines))
+        sections.append(Section(", ".join(str(part) for part in parts if part), lines, columns))
+    known = dict.fromkeys(name for section in sections for line in section.lines for name in line.estimates)
+    if unknown := [name for name in columns if name not in known and known]:
+        raise UsageError(f"--columns: these runs have no figure {unknown[0]!r}. {suggest(unknown[0], known)}")
     return sections
 
 
@@ -141,7 +163,14 @@ def shown(estimate: Estimate | None, runs: int) -> str:
 
 def as_text(sections: list[Section]) -> str:
     return "\n\n".join(
-        "\n".join([section.title, table(*section.cells()), *(f"  ! {warning}" for warning in section.warnings())])
+        "\n".join(
+            [
+                section.title,
+                table(*section.cells()),
+                *[f"  {section.footnote}"] * bool(section.footnote),
+                *(f"  ! {warning}" for warning in section.warnings()),
+            ]
+        )
         for section in sections
     )
 
@@ -155,23 +184,9 @@ def as_csv(sections: list[Section]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     figures = [f"{name}_{part}" for name in metrics for part in ("mean", "se", "count")]
-    writer.writerow(map(spreadsheet_text, ["method", "model", "dataset", *settings, "runs", *figures]))
+    writer.writerow(map(spreadsheet_text, ["method", "model", "dataset", *settings, "runs", *figures, "picked"]))
     for line, own in zip(lines, differences, strict=True):
         words = map(spreadsheet_text, [*line.names, *(own.get(key, "") for key in settings)])
         numbers = [part for name in metrics for part in line.estimates.get(name, (None, None, 0))]
-        writer.writerow([*words, len(line.group.runs), *numbers])
+        writer.writerow([*words, len(line.group.runs), *numbers, line.is_picked])
     return text.getvalue()
-
-
-def as_latex(sections: list[Section]) -> str:
-    """One plain tabular a section; no package is needed."""
-    lines = []
-    for section in sections:
-        header, rows, text_columns = section.cells()
-        head, *body = (" & ".join(cell.translate(LATEX) for cell in row) + r" \\" for row in (header, *rows))
-        lines += [
-            rf"\begin{{tabular}}{{{'l' * text_columns}{'r' * (len(header) - text_columns)}}}",
-            rf"\multicolumn{{{len(header)}}}{{l}}{{{section.title.translate(LATEX)}}} \\",
-            *(r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""),
-        ]
-    return "\n".join(lines)

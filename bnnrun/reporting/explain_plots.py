@@ -10,9 +10,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from bnnrun.likelihoods.base import USUAL_LEVEL
+from bnnrun.reporting.figures import short
 
 Plot = Callable[[Any], None]
-MOST_BARS, MOST_COVERAGE_PLOTS, MOST_BANDS, LONGEST_LABEL = 15, 6, 3, 24
+MOST_BARS, MOST_COVERAGE_PLOTS, MOST_BANDS = 15, 6, 3
 
 
 def explain_plots(found: dict[str, Any]) -> dict[str, dict[str, Plot]]:
@@ -36,10 +37,6 @@ def explain_plots(found: dict[str, Any]) -> dict[str, dict[str, Plot]]:
             _risk, pd.DataFrame(found["risk_coverage"])
         )
     return {name: own for name, own in plots.items() if own}
-
-
-def short(text: str, most: int = LONGEST_LABEL) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def _listed(axis: Any, labels: list[str]) -> range:

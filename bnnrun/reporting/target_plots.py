@@ -9,6 +9,7 @@ from bnnrun.evaluation.detection import flagged_shares
 from bnnrun.evaluation.scoring import Scored
 from bnnrun.likelihoods.several import of_target
 from bnnrun.reporting.figures import panels
+from bnnrun.reporting.reliability import pooled_bins
 
 MOST_LABELLED_CLASSES = 20
 MOST_TARGETS = 6
@@ -34,7 +35,7 @@ def _reliability(path: Path, scored: Scored, targets: list[str]) -> None:
     bins, label = figures["reliability"], f"{figures['scored_on']} examples, ECE {figures['test']['ece']:.3f}"
     with panels(path, 2) as (curve, counts):
         curve.plot([0, 1], [0, 1], "--", color="grey", label="perfect calibration")
-        curve.plot(bins["confidence"], bins["accuracy"], "o-", label=label, clip_on=False)
+        curve.errorbar(*pooled_bins([bins]), fmt="o-", elinewidth=1, label=label, clip_on=False)
         curve.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
         curve.legend()
         counts.bar(bins["confidence"], bins["count"], width=0.04)

@@ -13,7 +13,7 @@ from bnnrun.errors import UsageError, some
 from bnnrun.files import replacing, require_replaceable, write_json
 from bnnrun.fitted import FittedModel
 from bnnrun.runs import identity
-from bnnrun.runs.folder import KEPT_FILES, OUTPUTS, RunFolder
+from bnnrun.runs.folder import OUTPUTS, RunFolder
 from bnnrun.runs.migration import FORMAT
 from bnnrun.runs.store import save_values
 from bnnrun.runs.trained import require_same_data
@@ -55,7 +55,7 @@ def claim(
         )
     elif resume is None and folder.stored_config() != stored:  # the data may have moved
         write_json(folder / "config.json", stored, claimed=True)
-    keep_model_file(folder, config)
+    keep_files(folder, config)
     if not (complete := folder.result().get("status") == "finished"):
         folder.output("plots")
         if origin is not None:
@@ -67,17 +67,18 @@ def claim(
 
 def fingerprints_of(config: Config, data: Data) -> dict[str, str]:
     found = {"data": data.fingerprint, "split": data.split_fingerprint, "source": identity.source_fingerprint()}
-    return found if (kept := config.model.kept()) is None else found | {"model": hashlib.sha256(kept).hexdigest()}
+    return found | {section: hashlib.sha256(own).hexdigest() for section, own in config.kept_files().items()}
 
 
 def stored_form(config: Config, fingerprints: dict[str, str]) -> dict[str, Any]:
     return {"format": FORMAT, **config.model_dump(), "fingerprints": fingerprints, "files": describe_files(config)}
 
 
-def keep_model_file(folder: RunFolder, config: Config) -> None:
-    if (kept := config.model.kept()) is not None and not (copy := folder / KEPT_FILES[config.model.name]).exists():
-        with replacing(copy, claimed=True) as file:
-            file.write(kept)
+def keep_files(folder: RunFolder, config: Config) -> None:
+    for section, contents in config.kept_files().items():
+        if not (copy := folder.kept_files()[section]).exists():
+            with replacing(copy, claimed=True) as file:
+                file.write(contents)
 
 
 def note_changed_source(folder: RunFolder) -> None:

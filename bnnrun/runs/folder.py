@@ -17,7 +17,11 @@ from bnnrun.runs.migration import FORMAT, migrate_config
 
 DEFAULT_OUT = Path("experiments")
 LOCK = ".lock"
-KEPT_FILES = {"custom": "custom_model.copy.py", "pretrained": "backbone.safetensors"}  # of each model
+KEPT_FILES = {
+    ("model", "custom"): "custom_model.copy.py",
+    ("model", "pretrained"): "backbone.safetensors",
+    ("method", "custom"): "custom_method.copy.py",
+}
 # config.json goes last: it marks the folder as a run, so a reset that is cut short can be repeated.
 CORE_FILES = (
     "result.json",
@@ -44,6 +48,7 @@ OUTPUTS = {
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    config_name: str = "config.json"  # another is a copy that someone has saved
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -59,7 +64,7 @@ class RunFolder:
         return shlex.quote(f"./{text}" if text.startswith("-") else text)
 
     def stored_config(self) -> dict[str, Any]:
-        stored = read_json(self / "config.json")
+        stored = read_json(self / self.config_name)
         version = stored.get("format")
         if not isinstance(version, int) or not isinstance(stored.get("fingerprints"), dict):
             raise UsageError(f"{self} is not a run folder: bnnrun did not write its config.json.")
@@ -85,10 +90,15 @@ class RunFolder:
 
     def output(self, kind: str) -> Path:
         """The subfolder for one kind of `OUTPUTS`, once it is certain that no file of the user's is in the way."""
-        folder = self._subfolder(kind)
+        folder = self.subfolder(kind)
         adopt(self._from_before_ledgers(kind))
         require_replaceable(folder / name for name in OUTPUTS[kind].split())
         return folder
+
+    def kept_files(self) -> dict[str, Path]:
+        """Under their sections' names."""
+        stored = self.stored_config()
+        return {section: self / file for (section, name), file in KEPT_FILES.items() if stored[section]["name"] == name}
 
     def owns(self, path: Path) -> bool:
         return path.exists() and any(path.samefile(own) for own in self.own_files())
@@ -97,19 +107,19 @@ class RunFolder:
         """Everything that bnnrun wrote here, and so all that `reset` may remove."""
         found = list(self.path.glob("tensorboard/events.out.tfevents.*"))
         for kind in OUTPUTS:
-            folder = self._subfolder(kind)
+            folder = self.subfolder(kind)
             found += [*self._from_before_ledgers(kind), *filter(is_ours, folder.glob("*"))]
             found += [*folder.glob(f".*{PARTIAL}"), *folder.glob(LEDGER)]
-        others = {name for model, name in KEPT_FILES.items() if model != self.stored_config()["model"]["name"]}
+        others = set(KEPT_FILES.values()) - {path.name for path in self.kept_files().values()}
         found += [self / name for name in CORE_FILES if name not in others and (self / name).exists()]
         return [path for path in found if path.parent.resolve().is_relative_to(self.path.resolve())]
 
-    def _subfolder(self, kind: str) -> Path:
+    def subfolder(self, kind: str) -> Path:
         return self / (Path(self.stored_config()["dataset"]["name"]).name if kind == "test" else kind)
 
     def _from_before_ledgers(self, kind: str) -> list[Path]:
         """Format 1 kept none. A subfolder's result.json shows who wrote it."""
-        folder, names = self._subfolder(kind), [name for name in OUTPUTS[kind].split() if "corruptions" not in name]
+        folder, names = self.subfolder(kind), [name for name in OUTPUTS[kind].split() if "corruptions" not in name]
         with suppress(UsageError):
             marker = read_json(self / "config.json" if kind == "plots" else folder / "result.json")
             if (
@@ -147,6 +157,21 @@ class RunFolder:
             path.unlink()
             with suppress(OSError):  # not empty
                 path.parent.rmdir()
+
+
+def runs_under(paths: list[Path]) -> Iterator[RunFolder]:
+    visited = set()
+    for path in paths:
+        if not path.is_dir():
+            raise UsageError(f"there is no folder {path}. Name folders that hold runs, or start with: bnnrun train")
+        for parent, children, files in os.walk(path, followlinks=True):
+            if (real := os.path.realpath(parent)) in visited:
+                children.clear()
+                continue
+            visited.add(real)
+            children[:] = sorted(name for name in children if not name.startswith("."))
+            if "config.json" in files and {"train.log", "result.json", "checkpoint.pt"} & set(files):
+                yield RunFolder(Path(parent))
 
 
 def find_run(given: str | None) -> RunFolder:

@@ -32,6 +32,7 @@ INCIDENTAL = {
 FINGERPRINTS = {
     "fingerprints.data": "the data",
     "fingerprints.model": "the model's file",
+    "fingerprints.method": "the method's file",
     "fingerprints.start": "the run that is updated",
     "fingerprints.split": "the split",
     "fingerprints.source": "bnnrun's source",
@@ -53,8 +54,8 @@ def defining(stored: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in stored.items():
         if (name := f"{prefix}{key}") not in INCIDENTAL:
             flat |= defining(value, f"{name}.") if isinstance(value, dict) else {name: value}
-    if "model.source" in flat:  # one file may hold several networks
-        flat["model.source"] = flat["model.source"].rpartition(":")[2]
+    for key in flat.keys() & {"model.source", "method.source"}:  # one file may hold several
+        flat[key] = flat[key].rpartition(":")[2]
     if "model.backbone" in flat:
         flat["model.backbone"] = Path(flat["model.backbone"]).name
     return flat

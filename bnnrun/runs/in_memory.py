@@ -14,7 +14,7 @@ from bnnrun.evaluation.prediction import KnownDraws, Passes
 from bnnrun.evaluation.scoring import score_run
 from bnnrun.files import write_json, write_text
 from bnnrun.fitted import FittedModel
-from bnnrun.runs.claim import fingerprints_of, keep_model_file, stored_form
+from bnnrun.runs.claim import fingerprints_of, keep_files, stored_form
 from bnnrun.runs.folder import RunFolder
 from bnnrun.runs.result import describe_run
 from bnnrun.runs.store import FolderStore, save_values
@@ -42,7 +42,7 @@ class RunInMemory:
             if folder.holds_run():
                 raise UsageError(f"{folder} holds a run already. Choose another folder.")
             write_json(folder / "config.json", stored_form(config, self.fingerprints), claimed=True)
-            keep_model_file(folder, config)
+            keep_files(folder, config)
             save_values(folder / "rows.pt", self.record.to_values())
             FolderStore(folder).save(Checkpoint(self.model.to_values(), self.progress))
             write_text(folder / "train.log", "".join(f"{note}\n" for note in self.notes), claimed=True)

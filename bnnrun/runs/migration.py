@@ -22,10 +22,10 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
         "dataset": DATASETS.get(stored["dataset"]["kind"], {}),
         "likelihood": {"name": "auto", "mean_weight": 0.0, "damping": 0.0, "smoothing": 0.0},
         "trainer": {"folds": 1, "patience": None, "threads": "auto", "budget": None, "checks": None, "average": None}
-        | {"mirror": False}
+        | {"mirror": False, "replay": 0}
         | ({"precision": "bf16-training"} if stored["trainer"]["precision"] == "bf16" else {}),
         "method": ({"paired": None} if method.get("estimator") == "local" and "paired" in method else {})
-        | ({"momentum": 0.0, "schedule": "constant"} if method["name"] == "bgd" else {})
+        | ({"momentum": 0.0, "schedule": "constant", "memory": None} if method["name"] == "bgd" else {})
         | ({"layers": ["Linear", "Conv2d"], "entropy": 0.0} if method["name"] == "ibnn" else {}),
     }
     sections = {section: stored[section] | keys for section, keys in added.items()}

@@ -12,7 +12,7 @@ from bnnrun.devices import choose_device
 from bnnrun.errors import UsageError
 from bnnrun.evaluation.scoring import judged_parts
 from bnnrun.fitted import FittedModel
-from bnnrun.runs.folder import KEPT_FILES, RunFolder
+from bnnrun.runs.folder import RunFolder
 from bnnrun.runs.store import load_checkpoint, load_record
 from bnnrun.runs.whereabouts import located
 from bnnrun.training.progress import Progress
@@ -83,20 +83,18 @@ def read_config(folder: RunFolder, trust_code: bool) -> Config:
     if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
         # The run comes from another machine: look where this one keeps its downloads.
         config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"root": None})})
-    if config.model.name in KEPT_FILES:
-        config = config.model_copy(update={"model": config.model.with_kept(_kept(folder, config, trust_code))})
+    config = config.with_kept({name: kept_file(folder, name, trust_code) for name in folder.kept_files()})
     return config.with_record(load_record(folder)) if config.update else config
 
 
-def _kept(folder: RunFolder, config: Config, trust_code: bool) -> bytes:
-    path = folder / KEPT_FILES[config.model.name]
-    if config.model.is_users_code and not trust_code:
+def kept_file(folder: RunFolder, section: str, trust_code: bool) -> bytes:
+    if (path := folder.kept_files()[section]).suffix == ".py" and not trust_code:
         raise UsageError(
-            f"opening this run executes its custom model, {path}.\n"
+            f"opening this run executes its custom {section}, {path}.\n"
             "If you trust that file, add --trust-code (in Python, trust_code=True)."
         )
     contents = path.read_bytes() if path.is_file() else b""
-    if hashlib.sha256(contents).hexdigest() != folder.stored_config()["fingerprints"].get("model"):
+    if hashlib.sha256(contents).hexdigest() != folder.stored_config()["fingerprints"].get(section):
         raise UsageError(f"{path} is missing, or has changed since the run was trained. Restore it.")
     return contents
 

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from bnnrun.data.augment import crop_and_mirror, nudge_and_mirror
 from bnnrun.data.schema import ImageInputs
-from bnnrun.data.splits import Split
+from bnnrun.data.splits import Split, joined
 from bnnrun.devices import seed_device, stream_seed
 from bnnrun.fitted import FittedModel
+from bnnrun.training.replay import Reservoir, replayed_rows
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Batch:
     x: Tensor
     y: Tensor
     positions: Tensor  # of the examples, counted through the whole run
+    replayed: int = 0  # the last so many come from the reservoir
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class BatchPlan:
         self.device, (train, self.preprocess) = model.device, model.prepared(train)
         train = replace(train, y=model.likelihood.encode(train.y), unit=None, groups=None, time=None)
         self.stages = train.resident_on(self.device).by_stage(stages)
+        self.whole, self.firsts = joined(self.stages), [0, *accumulate(map(len, self.stages))]
+        self.reservoir = Reservoir(config.trainer.replay, len(train), seed) if config.trainer.replay else None
         self.augment = model.frozen is None and config.dataset.augments
         self.black = inputs.black if isinstance(inputs, ImageInputs) else 0.0
         lengths = [self.epochs * steps_per_epoch(len(stage), self.batch_size) for stage in self.stages]
@@ -73,17 +77,33 @@ class BatchPlan:
         epoch = self.epoch_at(first_step)
         train = self.stages[epoch.stage]
         shuffler = torch.Generator().manual_seed(stream_seed(self.seed, "order", index=epoch.index))
-        train = train.select(torch.randperm(len(train), generator=shuffler).to(train.rows.device))
+        order, first = torch.randperm(len(train), generator=shuffler), self.firsts[epoch.stage]
+        train = train.select(order.to(train.rows.device))
         positions = torch.arange(len(train), device=self.device) + epoch.index * len(train)
-        for position in range(first_step - epoch.first_step, epoch.steps):
-            end = epoch.examples if position == epoch.steps - 1 else (position + 1) * self.batch_size
-            part = slice(position * self.batch_size, end)
-            raw = train.examples(part).to(self.device, non_blocking=True)
-            if self.augment:
-                seed_device(self.device, stream_seed(self.seed, "augment", index=epoch.first_step + position))
-                if self.augment == "light":  # an image's mirror alternates, so that two epochs show both
-                    raw = nudge_and_mirror(raw, (train.rows[part].to(self.device, non_blocking=True) + epoch.index) % 2)
-                else:
-                    raw = crop_and_mirror(raw, self.black)
-            x = train.permuted(self.preprocess(raw), part)
-            yield Batch(x, train.y[part].to(self.device, non_blocking=True), positions[part])
+        is_new, done = epoch.index % self.epochs == 0, (first_step - epoch.first_step) * self.batch_size
+        if self.reservoir:
+            self.reservoir.restart(torch.cat([torch.arange(first), first + order[: done if is_new else None]]))
+        for step in range(first_step, epoch.first_step + epoch.steps):
+            start = (step - epoch.first_step) * self.batch_size
+            part = slice(
+                start, epoch.examples if step == epoch.first_step + epoch.steps - 1 else start + self.batch_size
+            )
+            if not self.reservoir:
+                yield Batch(*self._prepared(train, part, epoch, step), positions[part])
+                continue
+            past = self.reservoir.sample(replayed_rows(self.reservoir.size, self.batch_size), step)
+            mixed = self.whole.select(torch.cat([first + order[part], past]).to(train.rows.device))
+            if is_new:
+                self.reservoir.add(first + order[part])
+            numbers = positions[start] + torch.arange(len(mixed), device=self.device)
+            yield Batch(*self._prepared(mixed, slice(None), epoch, step), numbers, len(past))
+
+    def _prepared(self, train: Split, part: slice, epoch: Epoch, step: int) -> tuple[Tensor, Tensor]:
+        raw = train.examples(part).to(self.device, non_blocking=True)
+        if self.augment:
+            seed_device(self.device, stream_seed(self.seed, "augment", index=step))
+            if self.augment == "light":  # an image's mirror alternates, so that two epochs show both
+                raw = nudge_and_mirror(raw, (train.rows[part].to(self.device, non_blocking=True) + epoch.index) % 2)
+            else:
+                raw = crop_and_mirror(raw, self.black)
+        return train.permuted(self.preprocess(raw), part), train.y[part].to(self.device, non_blocking=True)

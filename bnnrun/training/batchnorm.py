@@ -8,10 +8,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from bnnrun.nn.surgery import replace_layers
 
 
-def batch_norms(network: nn.Module) -> list[_BatchNorm]:
-    return [module for module in network.modules() if isinstance(module, _BatchNorm)]
-
-
 def synchronize_batch_norms(network: nn.Module) -> None:
     """Normalise by the global batch, so that the rank count does not change the experiment."""
     replace_layers(network, lambda layer: SyncBatchNorm(layer) if isinstance(layer, _BatchNorm) else layer)

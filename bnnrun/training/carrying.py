@@ -17,7 +17,7 @@ State = dict[str, Tensor]
 
 
 def carried_state(config: Config, start: FittedModel, schema: Schema, fold: int) -> State:
-    return _carried(start.copies[fold].state_dict(), config, start.schema, schema, fold, lambda fresh: fresh)
+    return _carried(start.copies[fold].state_dict(), config, start, schema, fold, lambda fresh: fresh)
 
 
 def paces(config: Config, start: FittedModel, data: Data) -> State:
@@ -27,7 +27,7 @@ def paces(config: Config, start: FittedModel, data: Data) -> State:
     """
     share = len(data.train) / (len(data.train) + data.absent)
     old = {name: torch.full(own.shape, share**2) for name, own in start.copies[0].state_dict().items()}
-    return _carried(old, config, start.schema, data.schema, 0, lambda fresh: torch.ones(fresh.shape))
+    return _carried(old, config, start, data.schema, 0, lambda fresh: torch.ones(fresh.shape))
 
 
 class Brake:
@@ -36,7 +36,7 @@ class Brake:
     def __init__(self, method: nn.Module, paces: State) -> None:
         named = dict(method.named_parameters()) if paces else {}
         self.weights: list[Tensor] = list(named.values())
-        self.paces = [paces[name].to(weight) for name, weight in named.items()]
+        self.paces = [paces[name].to(weight.device) for name, weight in named.items()]
         self.last = [weight.detach().clone() for weight in self.weights]
 
     @torch.no_grad()
@@ -47,13 +47,19 @@ class Brake:
 
 
 def _carried(
-    state: State, config: Config, earlier: Schema, schema: Schema, fold: int, filling: Callable[[Tensor], Tensor]
+    state: State, config: Config, start: FittedModel, schema: Schema, fold: int, filling: Callable[[Tensor], Tensor]
 ) -> State:
     """One kind is added at a time, so that an axis that has grown can only be of that kind."""
+    earlier, size = start.schema, start.copies[fold].train_size
     for later, places in _stages(earlier, schema):
         if later != earlier:
-            fresh = new_copy(config, later, 1, CPU, fold).state_dict()
-            state = {name: _placed(state[name].cpu(), filling(own), places) for name, own in fresh.items()}
+            fresh = (copy := new_copy(config, later, size, CPU, fold)).state_dict()
+            weights = dict(copy.named_parameters(recurse=False))
+            # A method's own buffers, such as a covariance, are fitted anew.
+            state = {
+                name: _placed(state[name].cpu(), filling(own), places) if "." in name or name in weights else own
+                for name, own in fresh.items()
+            }
         earlier = later
     return state
 

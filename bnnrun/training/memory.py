@@ -33,8 +33,7 @@ def largest_batch(config: Config, data: Data) -> int:
     method, y = new_copy(config, schema, len(data.train), CPU), data.train.y[:1]
     saved = []
     for rows in (2, 4):
-        blamed = config.model.blamed(f"This was in a trial step of method={config.method.name}.")
-        with blamed, private_randomness(CPU), saving_for_backward() as sizes:
+        with config.in_trial(), private_randomness(CPU), saving_for_backward() as sizes:
             x = torch.zeros(rows, *config.model.input_shape(schema.inputs))
             method(x, method.likelihood.encode(y).repeat(rows, 1), torch.arange(rows))
         saved.append(Counter(sizes.values()))
@@ -44,6 +43,7 @@ def largest_batch(config: Config, data: Data) -> int:
     device = choose_device(config.device)
     room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else HOST_BYTES
     room -= 4 * (len(data.folds) + WEIGHT_COPIES) * sum(weight.numel() for weight in method.parameters())
+    room -= len(data.folds) * sum(own.nbytes for own in method.buffers(recurse=False))
     size = room / (scale * (by_example + TEMPORARIES * largest)) * config.trainer.accumulate
     if size < 2:
         raise _too_large(config, data)

@@ -19,6 +19,7 @@ BUDGETED_ROWS, BUDGETED_BATCH = 10_000, 512
 SMALLEST_BATCH, SMALLEST_SHARE = 32, 0.03
 SMALL_GROWTH, LARGE_GROWTH = 0.3, 0.7  # of the steps, as powers of the rows
 LEFT_OPEN = {"epochs": None, "batch_size": None, "patience": "auto"}
+STEPS_A_TASK = 2000
 LONE_COPY = 2  # times the steps, where there are no folds to share the time with
 
 
@@ -28,6 +29,8 @@ def settled(config: Config, data: Data) -> Config:
     size, is_image = _training_rows(data) // data.stages, isinstance(data.schema.inputs, ImageInputs)
     if options.mirror and (len(config.model.input_shape(data.schema.inputs)) != 3 or data.train.shuffles is not None):
         raise UsageError("trainer.mirror is for images, but not permuted ones or a frozen backbone. Set it to false.")
+    if options.replay and data.stages == 1:
+        raise UsageError("trainer.replay is for a stream. Add dataset.stream=permuted or split, or leave it out.")
     batch_size, epochs = (
         _usual(config, data, size, is_image) if options.budget is None else _budgeted(config, data, size)
     )
@@ -53,6 +56,7 @@ def _usual(config: Config, data: Data, size: int, is_image: bool) -> tuple[int, 
     """The batch size and the epochs."""
     options = config.trainer
     usual_batch, steps, fewest, most = (128, 3000, 20, 100) if is_image else (512, 6000, 10, 800)
+    steps, fewest = (STEPS_A_TASK, 1) if data.stages > 1 else (steps, fewest)
     batch_size = options.batch_size or min(
         max(2 ** round(math.log2(size / 48)), SMALLEST_BATCH), usual_batch, largest_batch(config, data)
     )

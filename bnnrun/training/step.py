@@ -12,9 +12,11 @@ from bnnrun.arithmetic import in_bf16
 from bnnrun.config import Config
 from bnnrun.devices import seed_device, stream_seed
 from bnnrun.methods.base import Clock, Method
+from bnnrun.nn.surgery import batch_norms
 from bnnrun.ranks import Ranks
 from bnnrun.training.batches import Batch
-from bnnrun.training.batchnorm import batch_norms, synchronize_batch_norms
+from bnnrun.training.batchnorm import synchronize_batch_norms
+from bnnrun.training.replay import replayed_rows
 
 
 class Stepper:
@@ -26,16 +28,21 @@ class Stepper:
         if ranks.count > 1:
             synchronize_batch_norms(method)
             ids, may_skip = [device] if device.type == "cuda" else None, config.model.may_skip_weights
+            may_skip |= config.method.is_users_code
+            # A method's own buffers are the same on every rank, and may be many times the network's size.
+            own = [name for name, _ in method.named_buffers(recurse=False)]
+            DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(method, own)
             self.loss = DistributedDataParallel(method, device_ids=ids, find_unused_parameters=may_skip)
             self.no_sync = self.loss.no_sync
         self.compiled = torch.compile(self.loss, dynamic=False) if self.options.compile else None
-        usual = self._shards(min(self.options.batch_size or 1, method.train_size))[0][0]
+        size = min(self.options.batch_size or 1, method.train_size)
+        usual = self._shards(size + replayed_rows(self.options.replay, size))[0][0]
         self.compiled_rows = usual.stop - usual.start
         self.optimizer = method.new_optimizer()
         self.tracking = [norm for norm in batch_norms(method) if norm.track_running_stats]
 
     def __call__(self, batch: Batch, step: int, share_done: float) -> Tensor:
-        """Returns the NLL summed over the global batch."""
+        """Returns the NLL summed over the global batch, less the share of its replayed examples."""
         size, ranks = len(batch.y), self.ranks
         clock = Clock(step, share_done, size)
         seed_device(self.device, stream_seed(self.seed, "noise", index=step * ranks.count + ranks.rank))
@@ -56,7 +63,7 @@ class Stepper:
             self._track_statistics(True)
         self.method.update(self.optimizer, clock)
         self.optimizer.zero_grad()
-        return ranks.sum(nll)
+        return ranks.sum(nll) * (1 - batch.replayed / size) if batch.replayed else ranks.sum(nll)
 
     def _shards(self, size: int) -> list[tuple[slice, float]]:
         """This rank's rows of each accumulation chunk, and how many examples they stand for."""

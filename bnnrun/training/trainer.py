@@ -86,7 +86,9 @@ class Trainer:
             self.run.monitor.expect(progress.fold_start + last + later_folds * self.plan.steps)
             self._run_epoch(self.plan.epoch_at(self.step), epoch_steps)
         self._require_finite_weights()
-        if selection.kept_state is not None:
+        if self.method.keeps_last_epoch:
+            selection.kept_epoch = None
+        elif selection.kept_state is not None:
             self.method.load_state_dict(selection.kept_state)
         else:
             self.average.swap()
@@ -102,7 +104,7 @@ class Trainer:
             self.brake.apply()
             self.average.update(self.step)
             progress.step += 1
-            self.recent_examples += len(batch.y)
+            self.recent_examples += len(batch.y) - batch.replayed
             run.monitor.bar.update()
             ends_epoch = self.step == epoch.first_step + epoch.steps
             stop, save, read = run.ranks.any(
@@ -149,7 +151,9 @@ class Trainer:
             if self.held is not None:
                 row |= {f"val_{key}": value for key, value in self._validate(epoch).items()}
             if epoch.ends_stage and data.stages > 1:
-                progress.task_accuracy.append(task_accuracies(self.model, data, Passes(ranks=self.run.ranks)))
+                progress.task_accuracy.append(
+                    task_accuracies(self.model, data, epoch.stage + 1, Passes(ranks=self.run.ranks))
+                )
         row |= self.method.diagnostics(self.stepper.optimizer, int(since))
         progress.history.append(row)
         self.run.monitor.epoch(row)

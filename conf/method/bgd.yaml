@@ -11,6 +11,7 @@ method:
   decay_rate: 1.0
   decay_steps: 10000
   guard: 2.0
+  memory: null  # in steps; what is older fades, so that a long stream is still learned
   init: model
 likelihood:
   mean_weight: 0.5

@@ -5,8 +5,6 @@ source "$(dirname "$0")/common.sh"
 data="${1:?usage: cifar10.sh DATA}"
 against=cifar100
 [ ! -f "$data/cifar100.npz" ] || against="$data/cifar100.npz"
-sweep method=ensemble,ibnn,sgd,bgd,dropout,vi model=cnn "dataset.root=$data" trainer.epochs=6 'name=${method.name}' "${@:2}"
-for method in ensemble ibnn sgd bgd dropout vi; do
-    bnnrun ood "$OUT/$method" --limit 1000 --against "$against"
-done
+sweep "method=$METHODS" model=cnn "dataset.root=$data" trainer.epochs=6 'name=${method.name}' "${@:2}"
+bnnrun ood "$OUT" --limit 1000 --against "$against"
 bnnrun report "$OUT" -o "$OUT/report"

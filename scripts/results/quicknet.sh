@@ -13,7 +13,5 @@ sweep method=sgd trainer.epochs=40 'name=few-sgd-${seed}' "${few[@]}"
 sweep method=ibnn trainer.epochs=32 'name=few-ibnn-${seed}' "${few[@]}"
 sweep method=ibnn trainer.epochs=32 method.entropy=8 method.variational_lr_per_component=0.003 \
     'name=few-entropy-${seed}' "${few[@]}"
-for run in "$OUT"/{all,few}-*; do
-    bnnrun ood "$run" --limit 500 --corruptions --against "$against" fashion-mnist
-done
+bnnrun ood "$OUT" --limit 500 --corruptions --against "$against" fashion-mnist
 bnnrun report "$OUT" -o "$OUT/report"

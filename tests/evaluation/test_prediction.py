@@ -24,7 +24,7 @@ def test_evaluation_changes_no_state_and_ignores_the_batch_size(method):
     assert_identical(torch.get_rng_state(), random_state)
     assert setup.method.training
     torch.testing.assert_close(score(model, test, Passes(2, batch_size=7), gaussian(0.3)), whole, atol=1e-5, rtol=1e-4)
-    assert (whole["epistemic"].max() > 1e-9) == (method != "sgd")
+    assert (whole["epistemic"].max() > 1e-9) == (method not in ("sgd", "swag", "laplace"))
 
 
 def test_calibration_recovers_a_known_temperature_and_spread():

@@ -4,7 +4,7 @@ from helpers import assert_identical, prepare, refused, train, weights_of
 from torch.distributions import Normal, kl_divergence
 
 from bnnrun.methods.base import Clock
-from bnnrun.training.batchnorm import batch_norms
+from bnnrun.nn.surgery import batch_norms
 
 
 def test_vi_sums_the_kl_over_the_weights():

@@ -5,7 +5,7 @@ import torch
 from helpers import prepare, result_of, train
 
 from bnnrun import load
-from bnnrun.training.batchnorm import batch_norms
+from bnnrun.nn.surgery import batch_norms
 
 
 def one_step(*settings):

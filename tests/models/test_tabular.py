@@ -23,7 +23,7 @@ def shops(count, seed=0):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_a_table_and_resumes_exactly(method):
     settings = [*table_settings(shops(800)), *SMALL, f"method={method}", "trainer.epochs=12", "trainer.batch_size=64"]
-    settings += ["method.members=2"] * (method == "ensemble") + ["trainer.epochs=40"] * (method == "bgd")
+    settings += ["method.members=2"] * (method == "ensemble") + ["trainer.epochs=40"] * (method in ("bgd", "ivon"))
     run, stopped = train(*settings), interrupt_at(55, *settings)
     assert result_of(run)["model"] == "tabular" and result_of(run)["test"]["r2"] > 0.7
     assert bnnrun("resume", stopped) == 0

@@ -1,0 +1,3 @@
+# @package _global_
+method:
+  schedule: ${if:${dataset.stream},linear,decay}
