@@ -47,3 +47,7 @@ def test_image_models_default_to_cifar10(method):
 @pytest.mark.parametrize("name", ["2024_01", "a=b, [c] (d)", "résumé~", "it's", "1e3", "true"])
 def test_users_text_is_kept_as_typed(name):
     assert configure(f"name={name}").name == name
+
+
+def test_the_automatic_recipe_can_be_switched_off():
+    assert configure().trainer.batch_size == 1 and configure("recipe=none").trainer.batch_size is None

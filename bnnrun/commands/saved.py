@@ -35,7 +35,7 @@ def register_saved(path: Path, changed: list[str], trust_code: bool) -> str:
         if isinstance(own, OwnCode) and f"{section}.source" not in changed:
             values[section]["source"] = f"{_as_trained(folder, section, own, trust_code)}:{own.own_name}"
     usual: Any = OmegaConf.create((files("bnnrun_conf") / "config.yaml").read_text(encoding="utf-8"))
-    of_hydra = [own for own in OmegaConf.to_object(usual.defaults) or () if "hydra/" in str(own)]
+    of_hydra = [own for own in OmegaConf.to_container(usual.defaults) or () if "hydra/" in str(own)]
     node = {"defaults": ["_self_", *of_hydra], "hydra": usual.hydra, "reset": False, "suggested": {}}
     ConfigStore.instance().store(NAME, node | _literal(values))
     return NAME

@@ -1,1 +1,2 @@
+# @package _global_
 # No tuned settings: the method, the model and the dataset keep their own defaults.

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -6,7 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import bnnrun, refused, result_of
+from PIL import Image
 from scipy.stats import sem
+
+from bnnrun.reporting.collect import collect
+from bnnrun.reporting.comparison import sections_of
+from bnnrun.reporting.reliability import pooled_bins
 
 
 @pytest.fixture
@@ -88,3 +94,36 @@ def test_ood_figures_of_other_samples_get_columns_of_their_own(variant):
     assert (row["nll_gaussian_n20_count"], row["nll_gaussian_n40_count"]) == (2, 1) and "nll_gaussian_mean" not in row
     larger = result_of("experiments/s2/ood")["detection"]["noise.npy"]["total"]["auroc"]
     assert row["auroc_total_noise.npy_n40+40_mean"] == pytest.approx(larger)
+
+
+def test_validation_picks_and_a_setting_that_is_better_on_test_alone_is_not_bold(variant, capsys):
+    for seed in (1, 2):
+        variant(f"a{seed}", {"seed": seed, "name": f"small-{seed}"}, {"val.nll": 0.2, "test.nll": 0.5})
+        variant(f"b{seed}", {"seed": seed, "method.components": 9}, {"val.nll": 0.3, "test.nll": 0.1})
+        changes = {"seed": seed, "method.name": "sgd", "trainer.draws": 1, "name": None}
+        variant(f"c{seed}", changes, {"val.nll": 0.1, "test.nll": 0.7})
+    assert bnnrun("report", "-o", "out", "--columns", "val_nll,nll") == 0
+    assert re.search(r"1\* +ibnn +mlp +components=4 +2 +0.200 ± 0.000 +0.500", capsys.readouterr().out)
+    rows = [line.split(" & ") for line in Path("out/summary.tex").read_text().splitlines() if " & " in line]
+    assert rows[0] == ["method", "settings", "runs", "val. NLL", r"NLL \\"]
+    assert [row[:2] for row in rows[1:]] == [[r"ibnn$^\ast$", "components=4"], ["ibnn", "components=9"], ["sgd", ""]]
+    assert [["textbf" in cell for cell in row[3:]] for row in rows[1:]] == [
+        [False, True],
+        [False, False],
+        [True, False],
+    ]
+    assert [line.label for line in sections_of(collect([Path("experiments")])[0], [])[0].lines] == [
+        "small",
+        "run",
+        "sgd",
+    ]
+    assert Path("out/figures/training_loss.pdf").read_bytes().startswith(b"%PDF")
+    assert Image.open("out/figures/training_loss.png").width > 1000
+    assert "Did you mean accuracy?" in refused(capsys, "report", "--columns", "acuracy")
+
+
+def test_nearly_empty_reliability_bins_are_joined():
+    bins = {"count": [1, 2, 30, 5, 900], "confidence": [0.3, 0.5, 0.7, 0.8, 0.99], "accuracy": [1, 0, 0.7, 1, 0.99]}
+    confidence, accuracy, errors = pooled_bins([bins])
+    assert accuracy == pytest.approx([27 / 38, 0.99]) and confidence == pytest.approx([26.3 / 38, 0.99])
+    assert errors[1] == pytest.approx((0.99 * 0.01 / 900) ** 0.5)
