@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -14,28 +13,21 @@ from bnnrun.data.labelled import Labelled, read_labelled
 from bnnrun.data.new_inputs import Reader
 from bnnrun.data.record import LEARNED, LEFT_OUT, TESTED, Record, groups_of, parts_and_roles
 from bnnrun.data.schema import Schema
-from bnnrun.data.sources.base import NOT_KEPT, DatasetOptions, Given
+from bnnrun.data.sources.base import NOT_KEPT, DatasetOptions, OwnRows
 from bnnrun.data.splits import Data, Fold, Split, fingerprint
 from bnnrun.errors import UsageError
-from bnnrun.options import FilePath, Section
+from bnnrun.options import Section
 
 FORGETFUL = "{:,} earlier rows were not found: their file is gone or has changed. The model may have forgotten some."
 
 
-class Addition(Section):
+class Addition(OwnRows):
     """One file of new rows, and what it leaves open."""
 
-    path: FilePath | None  # none for rows that came from Python
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
     date_order: str | None = None
-    _given: Given | None = None
-
-    def holding(self, given: Given | None) -> Self:
-        copy = self.model_copy()
-        copy._given = given
-        return copy
 
     def read(self, dataset: DatasetOptions, schema: Schema, notes: list[str], may_add: bool = False) -> Labelled:
         if (source := Path(self.path) if self.path else self._given) is None:

@@ -47,7 +47,7 @@ def calibrate(model: FittedModel, data: Data, passes: Passes, earlier: FittedMod
     of_before = len(borrowed.unit.unique()) if borrowed else 0
     evidence += of_before
     for index, (own, drawn, y) in enumerate(likelihood.apart(draws, held.y)):
-        added = best_added_noise(own, drawn, y) if held.grouped and own.sides == 2 else 0.0
+        added = best_added_noise(own, drawn, y) if held.grouped and own.is_number else 0.0
         errors = None if held.time is None else own.predictive(drawn, Correction(added=added)).errors(y)
         rate = 0.0 if errors is None else drift_rate(errors, held, horizon, ahead, len(parts))
         growth = (1 + rate * horizon).sqrt()

@@ -30,7 +30,7 @@ def _checked_levels(shares: Sequence[float], kind: str = "level") -> list[float]
 
 
 def _checked_quantiles(model: FittedModel, probabilities: Sequence[float]) -> list[float]:
-    if len(probabilities) and model.likelihood.sides != 2:
+    if len(probabilities) and not model.likelihood.is_number:
         raise UsageError("quantiles are of a number, and this run predicts classes. Ask for a level, which gives sets.")
     return _checked_levels(probabilities, "quantile") if len(probabilities) else []
 

@@ -44,7 +44,7 @@ def conformal_level(model: FittedModel, share: float) -> Level:
 
     count, every = len(held.unit.unique()), torch.arange(len(held.surprise))
     assured = count >= fewest_units(share)
-    if model.likelihood.sides == 2:
+    if model.likelihood.is_number:
         # A forecast may err to either side, whichever it did before.
         by_side = count >= FEWEST_FOR_SIDES and not held.ahead.any() and count >= fewest_units((1 + share) / 2)
         sides = [

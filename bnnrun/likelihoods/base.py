@@ -129,7 +129,7 @@ class Likelihood(nn.Module, ABC):
     explained: ClassVar[str]  # the share of the baseline's `loss` that a model removes, in words
     outputs: int
     strata = 1
-    sides: ClassVar[int] = 1
+    is_number: ClassVar[bool] = False  # and so has quantiles, and can miss on two sides
     needs_float32: ClassVar[bool] = False  # bf16 has under three digits
 
     def __init__(self, target: Target) -> None:

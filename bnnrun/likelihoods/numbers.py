@@ -110,7 +110,7 @@ class NumberLikelihood(Likelihood):
     plots = ("predictions",)
     loss = "mse"
     calibration_metric = "coverage95"
-    sides = 2
+    is_number = True
     needs_float32 = True
     baseline_name = "the training rows' mean"
     subject = "a number"

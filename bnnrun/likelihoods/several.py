@@ -44,7 +44,7 @@ class Several(NumberLikelihood):
 
     def __init__(self, target: Target, parts: list[Any]) -> None:
         super().__init__(target)
-        self.modules_of_parts = nn.ModuleList(parts)
+        self.modules_of_parts = nn.ModuleList(parts)  # so that their buffers move with it, and are saved
         self.parts: dict[str, NumberLikelihood] = {part.target.name: part for part in parts}
         self.outputs = sum(part.outputs for part in parts)
         self.linked_widths = [part.link(torch.zeros(1, 1, part.outputs)).shape[-1] for part in parts]

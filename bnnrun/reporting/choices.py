@@ -61,7 +61,7 @@ def own_name(group: Group) -> str:
     names = [run.name or "" for run in group.runs]
     if len(set(names)) == 1:
         return names[0]
-    stems = {re.sub(r"[\W_]*(seed|s(?=\d)|run)?[\W_]*\d+$", "", name) for name in names}
+    stems = {re.sub(r"[\W_]*(seed|\bs)?[\W_]*\d+$", "", name) for name in names}
     if len(stems) == 1:
         return stems.pop()
     return re.sub(r"[\W_]*(seed)?[\W_]*\d*$", "", os.path.commonprefix(names))  # noqa: RUF071

@@ -26,9 +26,7 @@ HEADLINES = {
     "r2": "R²",
     "val_nll": "val. NLL",
     "nll": "NLL",
-    "nll_uncalibrated": "NLL uncal.",
     "ece": "ECE",
-    "ece_uncalibrated": "ECE uncal.",
     "coverage95": "coverage",
     "train_seconds": "training (s)",
 }

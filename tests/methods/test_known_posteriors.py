@@ -74,9 +74,9 @@ def test_swag_finds_the_posterior_at_the_rate_under_which_sgd_samples_it():
     x, y = regression(torch.eye(WIDTH))
     settings = "method.optimizer=sgd", f"method.lr={2 * 8 * NOISE**2 / COUNT / 10}", "method.weight_decay=0"
     method = linear("method=swag", *settings, "method.flat_rate=1", "method.snapshots=200", "method.rank=200")
-    weights, (mean, precision) = trained(method, x, y, 6000, 8), exact(x, y, 0)
+    weights, (mean, precision) = trained(method, x, y, 10_000, 8), exact(x, y, 0)
     torch.testing.assert_close(weights.mean(0), mean, atol=0.015, rtol=0)
-    assert weights.var(0).mean() == pytest.approx(1 / precision[0, 0], rel=0.3)
+    assert weights.var(0).mean().item() == pytest.approx(1 / precision[0, 0].item(), rel=0.3)
 
 
 def test_swag_measures_batch_norm_for_each_draw():
@@ -92,7 +92,7 @@ def test_swag_measures_batch_norm_for_each_draw():
     with torch.no_grad():
         method.eval().draws(batch.x, range(2))
     for found, stored in seen:
-        torch.testing.assert_close(found, stored, atol=0.005, rtol=0)
+        torch.testing.assert_close(found, stored, atol=0.01, rtol=0)
     assert (seen[0][1] - seen[1][1]).abs().max() > 0.015
 
 

@@ -119,19 +119,22 @@ class DatasetOptions(Section):
         return Path(self.root or os.environ.get("BNNRUN_DATA") or platformdirs.user_cache_dir("bnnrun")).expanduser()
 
 
-class OwnDataOptions(DatasetOptions):
-    """A user's own files."""
+class OwnRows(Section):
+    """In a file, or else held in memory for as long as Python trains on them."""
 
-    path: FilePath | None  # none for rows that come from Python
-    test_fraction: Fraction
-    repeats: Literal["auto", "none"]
-    case: Case
+    path: FilePath | None
     _given: Given | None = None
 
     def holding(self, given: Given | None) -> Self:
         copy = self.model_copy()
         copy._given = given
         return copy
+
+
+class OwnDataOptions(OwnRows, DatasetOptions):
+    test_fraction: Fraction
+    repeats: Literal["auto", "none"]
+    case: Case
 
     @property
     def tested(self) -> float:
