@@ -58,7 +58,7 @@ class Config(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)] | None
     out: FilePath
     device: str
-    planned: list[str] = []  # the trainer's settings that followed the data, and will follow that of an update
+    planned: list[str] = []  # the settings that followed the data
     update: Update | None = None
     _record: Record | None = None
 
@@ -124,7 +124,7 @@ class Config(Section):
             if not isinstance(owner := values.get(section) if section else values, dict):
                 raise UsageError(f"unknown key {key}. {suggest(section, SECTIONS)}")
             owner[leaf] = value
-        checked, planned = parse_config(values), [key for key in self.planned if f"trainer.{key}" not in settings]
+        checked, planned = parse_config(values), [key for key in self.planned if key not in settings]
         named = {name: getattr(checked, name) for key in settings if (name := key.partition(".")[0])}
         kept = {name: own._kept for name, own in self.keeping.items() if own._kept is not None}
         return self.model_copy(update=named | {"planned": planned}).with_kept(kept)

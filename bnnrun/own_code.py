@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import field_validator
 
-from bnnrun.errors import UsageError, first_line, suggest
+from bnnrun.errors import RunFailed, UsageError, first_line, suggest
 from bnnrun.options import Section
 
 
@@ -77,7 +77,7 @@ def blaming(sections: Iterable[Keeping], advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, UsageError) or not files:
+        if isinstance(error, UsageError | RunFailed | BrokenPipeError) or not files:
             raise
         frames = [own for own in traceback.extract_tb(error.__traceback__) if Path(own.filename) in files]
         place = f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else files[0].name

@@ -9,6 +9,7 @@ from typing import Any
 
 from bnnrun.errors import RunFailed, UsageError, some
 from bnnrun.files import read_json
+from bnnrun.own_code import blaming
 from bnnrun.runs.folder import DEFAULT_OUT, RunFolder, find_run, runs_under
 from bnnrun.runs.trained import TrainedRun, open_run
 
@@ -23,7 +24,7 @@ def request(options: Namespace) -> dict[str, Any]:
 def measure_each(options: Namespace, measure: Callable[[TrainedRun, Namespace], None]) -> None:
     folders = list({own.path.resolve(): own for given in options.runs or [None] for own in _runs_in(given)}.values())
     if len(options.runs) < 2 and (not options.runs or _collection(options.runs[0]) is None):
-        return measure(open_run(folders[0], options.device, options.trust_code), options)
+        return _measure_one(folders[0], options, measure)
     failed, skipped = [], 0
     for folder in folders:
         try:
@@ -33,7 +34,7 @@ def measure_each(options: Namespace, measure: Callable[[TrainedRun, Namespace], 
                 skipped += 1
             else:
                 print(f"== {folder} ==\n", flush=True)
-                measure(open_run(folder, options.device, options.trust_code), options)
+                _measure_one(folder, options, measure)
                 print(flush=True)
         except (UsageError, RunFailed) as error:
             log.error("%s failed: %s", folder, error)
@@ -42,6 +43,12 @@ def measure_each(options: Namespace, measure: Callable[[TrainedRun, Namespace], 
         print(f"{skipped} of {len(folders)} runs had been measured so before; --again repeats them.")
     if failed:
         raise RunFailed(f"{len(failed)} of {len(folders)} runs could not be measured: {some(failed)}.")
+
+
+def _measure_one(folder: RunFolder, options: Namespace, measure: Callable[[TrainedRun, Namespace], None]) -> None:
+    trained = open_run(folder, options.device, options.trust_code)
+    with blaming(trained.model.config.keeping.values(), "The run executes its own copy of that file."):
+        measure(trained, options)
 
 
 def _collection(given: str) -> Path | None:

@@ -24,11 +24,12 @@ def register_saved(path: Path, changed: list[str], trust_code: bool) -> str:
     config = located(folder, stored_settings(folder))
     if config.update:
         raise UsageError(f"{path} is of an update, which starts from another run's weights. Use bnnrun update.")
-    if any(key.startswith("dataset.") or key == "trainer.folds" for key in changed):  # these followed the data
-        config = config.with_trainer(**{key: LEFT_OPEN[key] for key in config.planned})
     values = config.model_dump()
     values |= {"name": None, "out": str(DEFAULT_OUT), "device": "auto"}
-    values["planned"] = [key for key in config.planned if f"trainer.{key}" not in changed]
+    values["planned"] = [key for key in config.planned if key not in changed]
+    if any(key.startswith("dataset.") or key == "trainer.folds" for key in changed):
+        for section, _, leaf in (key.partition(".") for key in config.planned):
+            values[section][leaf] = LEFT_OPEN[f"{section}.{leaf}"]
     if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
         values["dataset"]["root"] = None
     for section, own in config.keeping.items():

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -24,7 +23,7 @@ BUDGET = ("trainer.epochs", "trainer.max_steps", "trainer.replay", "model.hidden
 
 def picks(groups: list[Group]) -> list[bool | None]:
     """Whether each has the lowest validation NLL of its method and model; None where there was no choice."""
-    keys = [_values(group, (*RIVALS, *SAME_VALIDATION)) for group in groups]
+    keys = [(_values(group, (*RIVALS, *SAME_VALIDATION)), group.splits) for group in groups]
     rivals = [
         [own for own, other in zip(groups, keys, strict=True) if other == key and own.val_nll < math.inf]
         for key in keys
@@ -58,13 +57,16 @@ def settings_that_matter(groups: list[Group]) -> list[str]:
 
 def own_name(group: Group) -> str:
     """The name that the user gave its runs, less the seeds; empty if they have none in common."""
-    names = [run.name or "" for run in group.runs]
-    if len(set(names)) == 1:
-        return names[0]
-    stems = {re.sub(r"[\W_]*(seed|\bs)?[\W_]*\d+$", "", name) for name in names}
-    if len(stems) == 1:
-        return stems.pop()
-    return re.sub(r"[\W_]*(seed)?[\W_]*\d*$", "", os.path.commonprefix(names))  # noqa: RUF071
+    if len(names := {run.name or "" for run in group.runs}) == 1:
+        return names.pop()
+    stems = []
+    for run in group.runs:
+        seeds = "|".join(str(run.settings[key]) for key in ("seed", "dataset.seed"))
+        name, pattern = run.name or "", rf"([-_ ]?seed[-_=]?|[-_ ]s|^s|[-_ ]|(?<![\d.]))({seeds})(?![\d.])"
+        stems.append(
+            {(name[: own.start()] + name[own.end() :]).strip("-_ ") for own in re.finditer(pattern, name)} | {name}
+        )
+    return max(set.intersection(*stems), key=len, default="")
 
 
 def _values(group: Group, keys: tuple[str, ...]) -> Hashable:

@@ -40,7 +40,7 @@ class Run:
     has_test_file: bool
     name: str | None  # that the user gave
     planned: list[str]  # the settings that followed the data
-    is_pruned: bool
+    pruned: dict[str, Any] | None
     result: dict[str, Any]
     retest: dict[str, Any] | None  # from `bnnrun test`
     ood: dict[str, Any] | None
@@ -85,6 +85,10 @@ class Group:
             return retests
         return [run.result for run in self.runs]
 
+    @property
+    def splits(self) -> frozenset[int]:
+        return frozenset(run.settings["dataset.seed"] for run in self.runs)
+
     @cached_property
     def val_nll(self) -> float:
         """As after training; infinite unless every run has one."""
@@ -95,6 +99,8 @@ class Group:
         found: dict[str, str] = {}
         for warning in (warning for result in self.results() for warning in caveats(result)):
             found.setdefault(re.sub(r"[\d.]+", "", warning), warning)
+        if (draws := self.results()[0]["draws"]) != self.runs[0].result["draws"]:
+            found["draws"] = f"Its figures are from `bnnrun test`, with {draws} draws."
         return list(found.values())
 
     def classes(self) -> list[tuple[Any, ...]]:
@@ -172,10 +178,11 @@ def differing_settings(groups: list[Group]) -> list[dict[str, str]]:
     def scope(group: Group, key: str) -> tuple[str, Any]:
         return key, group.settings.get(f"{key.partition('.')[0]}.name")
 
+    keywords = {key for group in groups for key in group.settings if key.startswith("method.")}
     seen: dict[tuple[str, Any], set[str]] = {}
     for group in groups:
-        for key, value in group.settings.items():
-            seen.setdefault(scope(group, key), set()).add(repr(value))
+        for key in group.settings.keys() | keywords:  # a user's method may leave one to its own default
+            seen.setdefault(scope(group, key), set()).add(repr(group.settings.get(key)))
 
     def shown(key: str, value: Any) -> tuple[str, str]:
         if key.startswith("fingerprints."):
@@ -213,7 +220,6 @@ def _read_run(folder: RunFolder) -> Run:
         retest = None
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
-    planned = [f"trainer.{key}" for key in stored["planned"]]
     latest = stored["update"]["additions"][-1] if stored["update"] else stored["dataset"]
     file, has_test_file = Path(latest.get("path") or "").name, bool(stored["dataset"].get("test_path"))
     return Run(
@@ -222,8 +228,8 @@ def _read_run(folder: RunFolder) -> Run:
         file,
         has_test_file,
         stored["name"],
-        planned,
-        bool(current("prune")),
+        stored["planned"],
+        current("prune"),
         result,
         retest,
         current("ood"),

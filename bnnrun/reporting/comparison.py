@@ -31,11 +31,13 @@ HEADLINES = {
     "train_seconds": "training (s)",
 }
 FOR_PAPER = ("accuracy", "forgetting", "rmse", "nll", "ece", "coverage95")
+IN_OWN_UNITS = {"rmse", "mae", "crps", "width95"}
 UNDER_SHIFT = {  # the names go on
     "nll_gaussian": "NLL in noise",
     **{f"{name}_corrupted": f"{HEADLINES[name]} corrupted" for name in ("accuracy", "rmse", "nll", "ece")},
     "auroc_total_": "AUROC ",
 }
+OTHER_SPLITS = "These rows differ in dataset.seed, and so were measured on other examples."
 PICKED = "* has the lowest validation NLL among its method's settings. Choose by that, never by test figures."
 
 
@@ -47,6 +49,7 @@ class Line:
     estimates: dict[str, Estimate]
     is_picked: bool | None  # by validation; None where there was no choice
     label: str  # in a figure
+    all_are_single: bool  # of the lines that it is compared with
 
     @property
     def method(self) -> str:
@@ -57,11 +60,11 @@ class Line:
         return [str(self.group.settings.get(key)) for key in NAMES]
 
     def cell(self, name: str) -> str:
-        """A single run has no spread over seeds, and shows the standard error of its own test set."""
+        """Single runs have no spread over seeds, and show the standard errors of their own test sets."""
         estimate, own = self.estimates.get(name), self.estimates.get(f"{name}_test_se")
-        if estimate is not None and estimate.se is None and own is not None:
+        if self.all_are_single and estimate is not None and own is not None:
             estimate = estimate._replace(se=own.mean)
-        return shown(estimate, len(self.group.runs))
+        return shown(name, estimate, len(self.group.runs))
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class Section:
             if for_paper
             else [*HEADLINES, *shifted]
         )
+        usual = ["r2", *usual] if for_paper and "rmse" not in present else usual  # of several targets
         return {name: (HEADLINES | shifted).get(name, name) for name in self.columns or usual if name in present}
 
     @property
@@ -107,7 +111,14 @@ class Section:
         several = any(len(line.group.runs) > 1 for line in self.lines)
         for title, ending in [("baseline", "baseline"), *[("one test set ±", "test_se")] * several]:
             if any(found := [self._mean_of(f"{name}_{ending}") for name in metrics]):
-                rows.append(["", title, *[""] * (len(text) - 1), *(shown(estimate, 1) for estimate in found)])
+                rows.append(
+                    [
+                        "",
+                        title,
+                        *[""] * (len(text) - 1),
+                        *(shown(name, own, 1) for name, own in zip(metrics, found, strict=True)),
+                    ]
+                )
         return [*text, "runs", *metrics.values()], rows, len(text)
 
     def warnings(self) -> list[str]:
@@ -116,7 +127,8 @@ class Section:
         for line in self.lines:
             for warning in line.group.warnings():
                 numbers.setdefault(warning, []).append(f"#{line.number}")
-        return [f"{some(lines)}: {warning}" for warning, lines in numbers.items()]
+        unlike = len({line.group.splits for line in self.lines}) > 1
+        return [OTHER_SPLITS] * unlike + [f"{some(lines)}: {warning}" for warning, lines in numbers.items()]
 
     def _mean_of(self, name: str) -> Estimate | None:
         means = [line.estimates[name].mean for line in self.lines if name in line.estimates]
@@ -129,11 +141,11 @@ def sections_of(groups: list[Group], columns: list[str]) -> list[Section]:
     for (name, data, target, stream), found in groupby(groups, lambda g: [g.settings.get(key) for key in SAME_DATA]):
         members = list(found)
         names, several_models = list(map(own_name, members)), len({own.settings["model.name"] for own in members}) > 1
-        lines = list[Line]()
+        lines, are_single = list[Line](), all(len(group.runs) == 1 for group in members)
         for group, settings, is_picked, given in zip(
             members, settings_that_matter(members), picks(members), names, strict=True
         ):
-            line = Line(count + len(lines) + 1, group, settings, group.estimates(members), is_picked, "")
+            line = Line(count + len(lines) + 1, group, settings, group.estimates(members), is_picked, "", are_single)
             usual = [line.method, *[line.names[1]] * several_models, settings]
             lines.append(replace(line, label=given if names.count(given) == 1 and given else " ".join(usual).strip()))
         count += len(lines)
@@ -150,11 +162,13 @@ def sections_of(groups: list[Group], columns: list[str]) -> list[Section]:
     return sections
 
 
-def shown(estimate: Estimate | None, runs: int) -> str:
+def shown(name: str, estimate: Estimate | None, runs: int) -> str:
     """Mean ± standard error, with the count where some of the group's runs lack the figure."""
     if estimate is None:
         return "-"
     decimals = 3 if abs(estimate.mean) < 1 else max(3 - int(math.log10(abs(estimate.mean))), 0)
+    if IN_OWN_UNITS & set(name.split("_")) and 0 < estimate.mean < 0.1:
+        decimals = 2 - math.floor(math.log10(estimate.mean))
     text = f"{estimate.mean:.{decimals}f}" + ("" if estimate.se is None else f" ± {estimate.se:.{decimals}f}")
     return text if estimate.runs == runs else f"{text} (n={estimate.runs})"
 
@@ -184,7 +198,7 @@ def as_csv(sections: list[Section]) -> str:
     figures = [f"{name}_{part}" for name in metrics for part in ("mean", "se", "count")]
     writer.writerow(map(spreadsheet_text, ["method", "model", "dataset", *settings, "runs", *figures, "picked"]))
     for line, own in zip(lines, differences, strict=True):
-        words = map(spreadsheet_text, [*line.names, *(own.get(key, "") for key in settings)])
+        words = map(spreadsheet_text, [line.method, *line.names[1:], *(own.get(key, "") for key in settings)])
         numbers = [part for name in metrics for part in line.estimates.get(name, (None, None, 0))]
         writer.writerow([*words, len(line.group.runs), *numbers, line.is_picked])
     return text.getvalue()

@@ -100,7 +100,8 @@ def _charts(lines: list[Line]) -> Iterator[Chart]:
         yield Chart(
             f"Under corruptions: {axis_label(key)}", "severity", axis_label(key), partial(_by_severity, key, most)
         )
-    yield Chart("Pruning by magnitude", "share of the weights set to zero", "test NLL", _pruned)
+    most = max((run.pruned["n"] for line in lines for run in line.group.runs if run.pruned), default=0)
+    yield Chart("Pruning by magnitude", "share of the weights set to zero", "test NLL", partial(_pruned, most))
 
 
 def _from_history(key: str, group: Group) -> Curve:
@@ -135,8 +136,9 @@ def _by_severity(key: str, size: int, group: Group) -> Curve:
     return _mean_curve([[{"at": int(at)} | row for at, row in own.items()] for own in found], "at", key)
 
 
-def _pruned(group: Group) -> Curve:
-    tables = [read_rows(run.folder / "prune/result.csv", criterion="magnitude") for run in group.runs if run.is_pruned]
+def _pruned(size: int, group: Group) -> Curve:
+    runs = [run for run in group.runs if run.pruned and run.pruned["n"] in (size, run.result["test"]["n"])]
+    tables = [read_rows(run.folder / "prune/result.csv", criterion="magnitude") for run in runs]
     return _mean_curve(tables, "sparsity", "nll")
 
 

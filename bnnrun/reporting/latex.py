@@ -54,7 +54,7 @@ def _cell(line: Line, name: str, lines: list[Line]) -> str:
     mean, sign, rest = line.cell(name).partition(" ")
     words, rivals = set(name.split("_")), [own for own in lines if own.is_picked is not False and name in own.estimates]
     best_of = min if name.split("_")[0] in LOWER else max if words & HIGHER else min if words & LOWER else None
-    if best_of and len(rivals) > 1 and line in rivals and not name.endswith("_baseline"):
+    if best_of and len(rivals) > 1 and line in rivals and not name.endswith(("_baseline", "_test_se")):
         best = best_of(rivals, key=lambda own: own.estimates[name].mean)
         is_best = best.cell(name).partition(" ")[0] == mean
     else:

@@ -29,7 +29,11 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
         | ({"layers": ["Linear", "Conv2d"], "entropy": 0.0} if method["name"] == "ibnn" else {}),
     }
     sections = {section: stored[section] | keys for section, keys in added.items()}
-    return stored | sections | {"format": FORMAT, "files": {}, "planned": ["epochs", "batch_size"], "update": None}
+    return (
+        stored
+        | sections
+        | {"format": FORMAT, "files": {}, "planned": ["trainer.epochs", "trainer.batch_size"], "update": None}
+    )
 
 
 def migrate_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:

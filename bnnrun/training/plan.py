@@ -1,6 +1,7 @@
 """Filling in the settings that a config leaves to the data."""
 
 import math
+from typing import Any
 
 from bnnrun.arithmetic import has_native_bf16
 from bnnrun.config import Config
@@ -18,7 +19,9 @@ USUAL_TRAINING_SHARE = 0.7
 BUDGETED_ROWS, BUDGETED_BATCH = 10_000, 512
 SMALLEST_BATCH, SMALLEST_SHARE = 32, 0.03
 SMALL_GROWTH, LARGE_GROWTH = 0.3, 0.7  # of the steps, as powers of the rows
-LEFT_OPEN = {"epochs": None, "batch_size": None, "patience": "auto"}
+OPEN_LENGTH = {"trainer.epochs": None, "trainer.batch_size": None, "trainer.patience": "auto"}
+LEFT_OPEN: dict[str, Any] = OPEN_LENGTH | {"trainer.folds": "auto", "likelihood.name": "auto", "likelihood.noise": None}
+LEFT_OPEN |= {"dataset.group": ["auto"], "dataset.time": "auto"}
 STEPS_A_TASK = 2000
 LONE_COPY = 2  # times the steps, where there are no folds to share the time with
 
@@ -43,13 +46,18 @@ def settled(config: Config, data: Data) -> Config:
     sections = {
         "dataset": config.dataset.model_copy(update=data.settled),
         "likelihood": config.settled_likelihood(data.schema.target),
-        "planned": [key for key, value in LEFT_OPEN.items() if key in config.planned or getattr(options, key) == value],
+        "planned": [key for key, value in LEFT_OPEN.items() if key in config.planned or _setting(config, key) == value],
     }
     config = config.model_copy(update=sections)
     precision = _precision(config, data) if options.precision == "auto" else options.precision
     return config.with_trainer(
         batch_size=batch_size, epochs=epochs, patience=patience, folds=len(data.folds), precision=precision
     )
+
+
+def _setting(config: Config, key: str) -> Any:
+    section, _, leaf = key.partition(".")
+    return getattr(getattr(config, section), leaf, ...)
 
 
 def _usual(config: Config, data: Data, size: int, is_image: bool) -> tuple[int, int]:

@@ -92,7 +92,9 @@ class Trainer:
             self.method.load_state_dict(selection.kept_state)
         else:
             self.average.swap()
-        self.method.after_training((batch.x, batch.y) for batch in self.plan.batches(0))
+        # A stream's earlier tasks are gone, but for what replay keeps.
+        seen = self.plan.batches(self.plan.starts[-2])
+        self.method.after_training((batch.x, batch.y) for batch in seen)
         progress.kept_epochs.append(selection.kept_epoch)
         progress.fold, progress.fold_start = progress.fold + 1, progress.step
 

@@ -14,7 +14,7 @@ from bnnrun.data.updates import Addition, Update
 from bnnrun.errors import UsageError, some
 from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.auto import widened
-from bnnrun.training.plan import LEFT_OPEN
+from bnnrun.training.plan import OPEN_LENGTH
 
 MOST_ABSENT = 0.2  # of the earlier rows, by their classes
 
@@ -63,7 +63,7 @@ def plan_update(
     config = config.with_record(
         replace(record.extended(new.split, roles, found.masked_fill(is_new, -1), dataset.has_copies), schema=schema)
     )
-    reopened = {key: LEFT_OPEN[key] for key in config.planned if key in LEFT_OPEN}
+    reopened = {key.removeprefix("trainer."): value for key, value in OPEN_LENGTH.items() if key in config.planned}
     return config.with_trainer(**reopened), [*notes, *_taken_in(start.schema, schema)]
 
 

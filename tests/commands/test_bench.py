@@ -33,6 +33,11 @@ def test_the_documented_method_is_swept_tested_and_reported(capsys):
     )
     assert "NoisyInputs" in Path("out/summary.tex").read_text()
 
+    Path("noisy.py").write_text(EXAMPLE)
+    train(*OWN, *sweep, out="sweep")
+    assert bnnrun("report", "sweep", "-o", "out") == 0 and "std=3" in Path("out/summary.tex").read_text()
+    Path("noisy.py").unlink()
+
     run = next(Path("sweep").glob("custom*"))
     assert pickle.loads(pickle.dumps(load(run, trust_code=True))).classes == list(range(10))
     assert "--trust-code" in refused(capsys, "train", run / "config.json")
@@ -61,6 +66,7 @@ def test_a_saved_config_repeats_a_run_or_varies_it(capsys):
     assert bnnrun("train", first / "config.json", "-m", "seed=1,2", "method.lr=0.5", "out=more") == 0
     stored = [json.loads(path.read_text()) for path in sorted(Path("more").glob("*/config.json"))]
     assert [(own["seed"], own["method"]["lr"]) for own in stored] == [(1, 0.5), (2, 0.5)]
+    assert result_of(train("kept.json", "dataset.target=district", name="other"))["task"] == "classification"
     assert "has its method already" in refused(capsys, "train", "kept.json", "method=vi")
     assert "Did you mean lr?" in refused(capsys, "train", "kept.json", "method.lrr=1")
     assert "missing" in refused(capsys, "train", "absent.json")

@@ -127,3 +127,12 @@ def test_nearly_empty_reliability_bins_are_joined():
     confidence, accuracy, errors = pooled_bins([bins])
     assert accuracy == pytest.approx([27 / 38, 0.99]) and confidence == pytest.approx([26.3 / 38, 0.99])
     assert errors[1] == pytest.approx((0.99 * 0.01 / 900) ** 0.5)
+
+
+def test_runs_on_other_splits_are_not_picked_between(variant, capsys):
+    variant("a", {"name": "lr0.01"})
+    variant("b", {"name": "lr0.01-seed1", "seed": 1})
+    variant("c", {"dataset.seed": 1, "method.lr": 0.5, "name": "s0-slow"})
+    variant("d", {"dataset.seed": 1, "method.lr": 0.5, "name": "s1-slow", "seed": 1})
+    assert report()["picked"].isna().all() and "measured on other examples" in capsys.readouterr().out
+    assert [line.label for line in sections_of(collect([Path("experiments")])[0], [])[0].lines] == ["lr0.01", "slow"]
