@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import multiprocessing
 import socket
@@ -5,6 +6,9 @@ import socket
 import pytest
 import torch
 from helpers import train
+from matplotlib.figure import Figure
+
+gc.set_threshold(200_000)  # as the command does
 
 if importlib.util.find_spec("hypothesis"):  # the CUDA tests must run without it
     from hypothesis import settings
@@ -37,6 +41,13 @@ def quick_ranks(monkeypatch):
         ["bnnrun.commands.job", "torch._dynamo", "sklearn.datasets", "scipy.optimize"]
     )
     monkeypatch.setattr(multiprocessing, "set_start_method", lambda method, force: choose("forkserver", force))
+
+
+@pytest.fixture(autouse=True)
+def quick_plots(monkeypatch, request):
+    """Most tests make a run's figures, and only those marked `renders` turn them into pixels."""
+    if not request.node.get_closest_marker("renders"):
+        monkeypatch.setattr(Figure, "savefig", lambda figure, file, **options: file.write(b"not rendered"))
 
 
 @pytest.fixture(scope="session")

@@ -15,5 +15,5 @@ suggested:
   optimizer: muon
   lr: 0.01
   weight_decay: 0.3
-  plain_dropout: 0.1
+  plain_dropout: 0.0
   dropout: 0.1

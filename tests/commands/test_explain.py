@@ -29,6 +29,7 @@ def shared(tmp_path_factory):
     return train(*table_settings(rows(), "y", home / "rows.csv"), *QUICK, out=home)
 
 
+@pytest.mark.renders
 def test_importance_and_effects_are_those_of_the_formula(shared, capsys):
     run = shutil.copytree(shared, "run")
     assert bnnrun("explain", run) == 0
@@ -61,6 +62,7 @@ def test_a_category_that_is_not_covered_is_named(shared, capsys):
     assert found.query("short")["value"].tolist() == ["Rich"] and "Where kind is Rich" in capsys.readouterr().out
 
 
+@pytest.mark.renders
 def test_one_runs_page_tells_its_story_in_the_users_own_text(shared):
     before = set(shared.rglob("*"))
     assert bnnrun("report", shared, "-o", "page") == 0
@@ -70,6 +72,7 @@ def test_one_runs_page_tells_its_story_in_the_users_own_text(shared):
     assert set(shared.rglob("*")) == before and Path("page/summary.csv").exists()
 
 
+@pytest.mark.renders
 def test_the_thresholds_table_is_what_predict_then_does():
     def labelled(seed):
         return rows(500, seed).assign(y=lambda own: np.where(own["y"] > 0, "yes", "no"))

@@ -72,6 +72,7 @@ def test_ood_results_appear_unless_they_are_stale(variant):
     assert "nll_gaussian_mean" not in report()
 
 
+@pytest.mark.renders
 def test_names_stay_text(variant):
     variant("a", {"model.note": "plain"})
     variant("<b>", {"model.note": "=1+<script>$x_%&"})
@@ -96,6 +97,7 @@ def test_ood_figures_of_other_samples_get_columns_of_their_own(variant):
     assert row["auroc_total_noise.npy_n40+40_mean"] == pytest.approx(larger)
 
 
+@pytest.mark.renders
 def test_validation_picks_and_a_setting_that_is_better_on_test_alone_is_not_bold(variant, capsys):
     for seed in (1, 2):
         variant(f"a{seed}", {"seed": seed, "name": f"small-{seed}"}, {"val.nll": 0.2, "test.nll": 0.5})

@@ -78,6 +78,7 @@ def test_bad_folders_are_refused_with_the_cause(photos, capsys):
     assert "'pink'" in refusal(photos)
 
 
+@pytest.mark.renders
 def test_a_folder_trains_predicts_and_detects_other_images(photos):
     run = train("method=ibnn", "model=cnn", "dataset=images", f"dataset.path={photos}", "trainer.epochs=10")
     paint("new/a", COLOURS["green"], 3, seed=2)

@@ -18,6 +18,7 @@ def test_mean_accuracy_and_forgetting_by_hand():
     assert (figures["mean_accuracy"], figures["forgetting"]) == pytest.approx((0.7, (0.4 + 0.1) / 2))
 
 
+@pytest.mark.renders
 def test_a_permuted_stream_learns_each_task_in_turn_and_resumes():
     settings = [*STREAM, "dataset.stream=permuted"]
     run = train(*settings)

@@ -57,6 +57,7 @@ def test_contrast_and_blur_of_one_red_dot():
     assert blurred[0, :, :, 0].sum() == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.renders
 def test_the_figures_reach_the_report_and_go_once_they_are_stale(digits_run, capsys):
     run = Path(shutil.copytree(digits_run, "experiments/copy"))
     assert bnnrun("ood", run, "--corruptions", "--limit", 60) == bnnrun("ood", run, "--limit", 30) == 0

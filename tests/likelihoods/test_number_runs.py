@@ -20,6 +20,7 @@ def claims(count, seed):
     return pd.DataFrame({"a": a, "b": b, "cost": cost, "y": random.poisson(np.exp(1 + 0.5 * b)), "change": change})
 
 
+@pytest.mark.renders
 def test_several_targets_each_get_their_own_likelihood_scale_and_coverage(capsys):
     run, fresh = train(*table_settings(claims(1200, 0), "cost,y,change"), *QUICK), claims(3000, 1)
     model, log = load(run), (run / "train.log").read_text()
