@@ -30,7 +30,7 @@ HEADLINES = {
     "coverage95": "coverage",
     "train_seconds": "training (s)",
 }
-FOR_PAPER = ("accuracy", "forgetting", "rmse", "nll", "ece", "coverage95")
+FOR_PAPER = ("accuracy", "forgetting", "rmse", "r2", "nll", "ece", "coverage95")
 IN_OWN_UNITS = {"rmse", "mae", "crps", "width95"}
 UNDER_SHIFT = {  # the names go on
     "nll_gaussian": "NLL in noise",
@@ -88,7 +88,6 @@ class Section:
             if for_paper
             else [*HEADLINES, *shifted]
         )
-        usual = ["r2", *usual] if for_paper and "rmse" not in present else usual  # of several targets
         return {name: (HEADLINES | shifted).get(name, name) for name in self.columns or usual if name in present}
 
     @property
