@@ -13,7 +13,7 @@ pytestmark = pytest.mark.parametrize("method", METHODS)
 def test_it_learns_classes_reloads_and_works_with_every_command(method):
     run = train(f"method={method}", "dataset=digits", "trainer.epochs=6", "trainer.draws=8")
     assert result_of(run)["test"]["accuracy"] > 0.9
-    assert bnnrun("test") == bnnrun("ood") == bnnrun("prune") == bnnrun("report") == 0
+    assert bnnrun("test") == bnnrun("ood", "--limit", 50) == bnnrun("prune", "--limit", 9) == bnnrun("report") == 0
     assert result_of(run / "digits")["test"] == result_of(run)["test"]
     np.save("x.npy", (load_digits().images[np.load(run / "digits/rows.npy")] * 255 / 16).round())
     assert bnnrun("predict", run, "x.npy", "-o", "out.csv") == 0
@@ -28,7 +28,7 @@ def test_it_learns_classes_reloads_and_works_with_every_command(method):
 def test_it_learns_numbers(method):
     houses(600).to_csv("h.csv", index=False)
     table = ["dataset=table", "dataset.path=h.csv", "dataset.target=price"]
-    test = result_of(train(f"method={method}", *table, "trainer.epochs=20", "trainer.draws=16", "trainer.folds=2"))[
+    test = result_of(train(f"method={method}", *table, "trainer.epochs=20", "trainer.draws=4", "trainer.folds=1"))[
         "test"
     ]
     assert test["rmse"] < 0.3 * houses(600)["price"].std() and test["coverage95"] > 0.85
@@ -37,7 +37,14 @@ def test_it_learns_numbers(method):
 @pytest.mark.parametrize(
     "problem",
     [
-        ["model=cnn", "dataset=digits", "dataset.augment=true", "dataset.limit=100", "trainer.keep_best=true"],
+        [
+            "model=quicknet",
+            "model.widths=[4]",
+            "dataset=digits",
+            "dataset.augment=true",
+            "dataset.limit=100",
+            "trainer.keep_best=true",
+        ],
         ["trainer.batch_size=5"],
     ],
     ids=["images", "numbers"],

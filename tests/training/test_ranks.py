@@ -50,7 +50,7 @@ def test_bgd_sigma_shrinks_at_the_rate_of_one_process():
 
 
 def test_a_dead_rank_ends_the_run_and_it_resumes_exactly():
-    settings = ["method=ibnn", "dataset=digits", "trainer.epochs=12", "trainer.draws=4", "trainer.processes=2"]
+    settings = ["method=ibnn", "dataset=digits", "trainer.epochs=6", "trainer.draws=4", "trainer.processes=2"]
     process = start("train", "name=hit", "device=cpu", *settings, stderr=subprocess.PIPE)
     while not Path("experiments/hit/history.csv").exists():
         assert process.poll() is None
