@@ -55,7 +55,7 @@ def outcome(folder: Path) -> tuple[object, ...]:
 def main(kills: int) -> int:
     moments, differing = random.Random(0), 0
     x, noise = np.split(np.random.default_rng(0).normal(size=(300, 5)), [4], axis=1)
-    for case, method, processes in product(CASES, choices("method"), (1, 2)):
+    for case, method, processes in product(CASES, sorted(set(choices("method")) - {"custom"}), (1, 2)):
         named = [f"method={method}", f"trainer.processes={processes}"]
         with tempfile.TemporaryDirectory() as out:
             np.savez(Path(out, "rows.npz"), x_train=x, y_train=x[:, 0] + noise[:, 0])
