@@ -1,7 +1,6 @@
 """A run that has no folder until it is saved."""
 
 import logging
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,8 +36,7 @@ class RunInMemory:
     def save(self, path: Path) -> Path:
         folder = RunFolder(path := path.absolute())
         config = self.model.config.model_copy(update={"out": str(path.parent), "name": path.name})
-        with ExitStack() as stack:
-            stack.enter_context(folder.locked())
+        with folder.locked():
             if folder.holds_run():
                 raise UsageError(f"{folder} holds a run already. Choose another folder.")
             write_json(folder / "config.json", stored_form(config, self.fingerprints), claimed=True)

@@ -7,7 +7,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from bnnrun.evaluation.clouds import fit_neighbours, to_neighbour
 from bnnrun.evaluation.prediction import all_draws
-from bnnrun.likelihoods.categorical import MeanSoftmax
+from bnnrun.likelihoods.softmax import MeanSoftmax
 
 
 @pytest.mark.parametrize(("count", "rank"), [(50, 1), (2500, 3)])

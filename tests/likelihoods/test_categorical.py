@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from bnnrun.data.schema import Target
-from bnnrun.likelihoods import categorical
+from bnnrun.likelihoods import categorical, softmax
 from bnnrun.likelihoods.base import Correction, Level
 from bnnrun.likelihoods.class_metrics import calibration_error, risk_coverage_area
 
@@ -25,7 +25,7 @@ def summarize(draws, y, temperature=1.0):
 
 @pytest.mark.parametrize("classes", [2, 3, 7])
 def test_metrics_agree_with_other_libraries(classes, monkeypatch):
-    monkeypatch.setattr(categorical, "NUMBERS_AT_ONCE", 2000)
+    monkeypatch.setattr(softmax, "NUMBERS_AT_ONCE", 2000)
     draws, y = 3 * torch.randn(5, 400, classes, dtype=torch.float64), torch.randint(classes, (400,))
     summary, ours = summarize(draws, y, temperature=1.5)
     each = (draws / 1.5).softmax(-1)
