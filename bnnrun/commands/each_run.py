@@ -47,6 +47,8 @@ def measure_each(options: Namespace, measure: Callable[[TrainedRun, Namespace], 
 
 def _measure_one(folder: RunFolder, options: Namespace, measure: Callable[[TrainedRun, Namespace], None]) -> None:
     trained = open_run(folder, options.device, options.trust_code)
+    if options.limit and not getattr(options, "data", None):
+        folder.keep_whole(options.command)
     with blaming(trained.model.config.keeping.values(), "The run executes its own copy of that file."):
         measure(trained, options)
 

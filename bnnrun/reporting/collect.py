@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from bnnrun.errors import UsageError, first_line
 from bnnrun.files import read_json
 from bnnrun.reporting.summary import caveats
-from bnnrun.runs.folder import RunFolder, runs_under
+from bnnrun.runs.folder import WHOLE, RunFolder, runs_under
 from bnnrun.runs.identity import defining
 
 SEEDS = ("seed", "dataset.seed", "fingerprints.split")
@@ -215,9 +215,8 @@ def _read_run(folder: RunFolder) -> Run:
         later = read_json(path) if path.exists() else {}
         return later if (later.get("status"), later.get("steps")) == ("finished", result["steps"]) else None
 
-    retest = current(stored["dataset"]["name"])
-    if retest is not None and retest["test"]["n"] != result["test"]["n"]:
-        retest = None
+    retests = (current(f"{stored['dataset']['name']}/{place}") for place in ("", WHOLE))
+    retest = next((own for own in retests if own and own["test"]["n"] == result["test"]["n"]), None)
     _test_figures(retest or result)
     settings = {key: value for key, value in defining(stored).items() if key not in ALIASES}
     latest = stored["update"]["additions"][-1] if stored["update"] else stored["dataset"]

@@ -12,11 +12,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bnnrun.errors import UsageError
-from bnnrun.files import LEDGER, PARTIAL, adopt, is_ours, read_json, require_replaceable
+from bnnrun.files import LEDGER, PARTIAL, adopt, is_ours, read_json, replacing, require_replaceable
 from bnnrun.runs.migration import FORMAT, migrate_config
 
 DEFAULT_OUT = Path("experiments")
 LOCK = ".lock"
+WHOLE = "whole"  # in a subfolder: the measurement of all test examples that one of a sample has replaced
 KEPT_FILES = {
     ("model", "custom"): "custom_model.copy.py",
     ("model", "pretrained"): "backbone.safetensors",
@@ -95,6 +96,18 @@ class RunFolder:
         require_replaceable(folder / name for name in OUTPUTS[kind].split())
         return folder
 
+    def keep_whole(self, kind: str) -> None:
+        """Before a sample is measured. All the test examples may have taken hours."""
+        folder = self.output(kind)
+        if (folder / "result.json").exists() and not read_json(folder / "result.json").get("request", {}).get("limit"):
+            for path in filter(is_ours, list(folder.iterdir())):
+                with replacing(folder / WHOLE / path.name) as file:
+                    file.write(path.read_bytes())
+
+    def require_finished(self) -> None:
+        if self.result().get("status") != "finished":
+            raise UsageError(f"{self} is not finished. First type: bnnrun resume {self.quoted}")
+
     def kept_files(self) -> dict[str, Path]:
         """Under their sections' names."""
         stored = self.stored_config()
@@ -108,8 +121,7 @@ class RunFolder:
         found = list(self.path.glob("tensorboard/events.out.tfevents.*"))
         for kind in OUTPUTS:
             folder = self.subfolder(kind)
-            found += [*self._from_before_ledgers(kind), *filter(is_ours, folder.glob("*"))]
-            found += [*folder.glob(f".*{PARTIAL}"), *folder.glob(LEDGER)]
+            found += [*_written_in(folder / WHOLE), *self._from_before_ledgers(kind), *_written_in(folder)]
         others = set(KEPT_FILES.values()) - {path.name for path in self.kept_files().values()}
         found += [self / name for name in CORE_FILES if name not in others and (self / name).exists()]
         return [path for path in found if path.parent.resolve().is_relative_to(self.path.resolve())]
@@ -157,6 +169,10 @@ class RunFolder:
             path.unlink()
             with suppress(OSError):  # not empty
                 path.parent.rmdir()
+
+
+def _written_in(folder: Path) -> list[Path]:
+    return [*filter(is_ours, folder.glob("*")), *folder.glob(f".*{PARTIAL}"), *folder.glob(LEDGER)]
 
 
 def runs_under(paths: list[Path]) -> Iterator[RunFolder]:

@@ -11,6 +11,8 @@ from scipy.stats import entropy
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 
+from bnnrun.runs.folder import RunFolder
+
 
 @pytest.fixture
 def run(digits_run):
@@ -29,6 +31,27 @@ def test_predictions_are_what_the_metrics_came_from(run):
     truth = load_digits().target[np.load(run / "digits/rows.npy")]
     assert result["draws"] == 20
     assert result["test"]["nll"] == pytest.approx(log_loss(truth, np.load(run / "digits/predictions.npy")))
+
+
+@pytest.mark.parametrize(
+    ("command", "subfolder", "file"),
+    [("test", "digits", "predictions.npy"), ("ood", "ood", "gaussian.csv"), ("prune", "prune", "result.csv")],
+)
+def test_a_sample_does_not_cost_the_measurement_of_all_examples(run, command, subfolder, file):
+    assert bnnrun(command, run, "-n", 1) == 0
+    whole = {name: (run / subfolder / name).read_bytes() for name in ("result.json", file)}
+    for limit in (20, 10):
+        assert bnnrun(command, run, "-n", 1, "--limit", limit) == 0
+    assert result_of(run / subfolder)["request"]["limit"] == 10
+    assert {name: (run / subfolder / "whole" / name).read_bytes() for name in whole} == whole
+    RunFolder(run).clear()
+    assert not (run / subfolder).exists()
+
+
+def test_the_report_keeps_to_the_test_of_all_examples(run):
+    assert bnnrun("test", run, "-n", 5) == bnnrun("test", run, "--limit", 20) == bnnrun("report") == 0
+    row = pd.read_csv("experiments/report/summary.csv").iloc[0]
+    assert (row["draws_mean"], row["n_mean"]) == (20, result_of(run)["test"]["n"])
 
 
 def test_noise_sweeps(run):
