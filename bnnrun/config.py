@@ -11,7 +11,7 @@ from bnnrun.data.record import Record
 from bnnrun.data.schema import Schema, Target
 from bnnrun.data.sources.base import DatasetOptions, OwnDataOptions
 from bnnrun.data.splits import Data
-from bnnrun.data.updates import Update
+from bnnrun.data.updates import Update, addition_key
 from bnnrun.errors import UsageError, suggest
 from bnnrun.likelihoods.base import Likelihood, LikelihoodOptions
 from bnnrun.likelihoods.several import several_likelihood
@@ -94,7 +94,7 @@ class Config(Section):
     def paths(self) -> dict[str, Path]:
         """The user's own files and folders, under their keys."""
         additions = enumerate(self.update.additions if self.update else ())
-        return self.dataset.paths | {f"addition{index}": Path(own.path) for index, own in additions if own.path}
+        return self.dataset.paths | {addition_key(index): Path(own.path) for index, own in additions if own.path}
 
     def with_paths(self, paths: dict[str, str]) -> "Config":
         changes: dict[str, Any] = {
@@ -102,7 +102,7 @@ class Config(Section):
         }
         if self.update:
             additions = enumerate(self.update.additions)
-            moved = [own.model_copy(update={"path": paths.get(f"addition{index}")}) for index, own in additions]
+            moved = [own.model_copy(update={"path": paths.get(addition_key(index))}) for index, own in additions]
             changes["update"] = self.update.model_copy(update={"additions": moved})
         return self.model_copy(update=changes)
 

@@ -29,3 +29,8 @@ def some(names: Iterable[object], most: int = 5, between: str = ", ") -> str:
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def cause_of(error: Exception) -> str:
+    is_ours = isinstance(error, UsageError | RunFailed)
+    return str(error).strip() if is_ours else f"{type(error).__name__}: {first_line(error)}"

@@ -1,6 +1,5 @@
 """scikit-learn estimators, over the `fit` and the defaults of the command line."""
 
-import logging
 import os
 from functools import lru_cache
 from pathlib import Path
@@ -26,8 +25,6 @@ from bnnrun.likelihoods.base import USUAL_LEVEL, Named, Summary
 from bnnrun.likelihoods.targets import CLASSES, NUMBERS, class_codes
 from bnnrun.runs.in_memory import RunInMemory, train_in_memory
 from bnnrun.training.updating import plan_update
-
-log = logging.getLogger(__name__)
 
 FEWEST_ROWS = 4
 _composed = lru_cache(64)(lambda words: compose_config(list(words)))
@@ -117,11 +114,9 @@ class _Estimator(BaseEstimator):
         config = _composed(tuple(f"{key}={_typed(own)}" for key, own in (settings | dict(self.settings or {})).items()))
         if is_table:
             names = self._target_names
-            config = config.overridden({"dataset.target": one_spelling(names) if names[1:] else names[0]})
-            config = config.overridden(
-                {"dataset.categorical": [*config.dataset.model_dump()["categorical"], *names * (self._task == CLASSES)]}
-            )
-            config = config.overridden({"dataset.group": [self._group_name]}) if self._group_name else config
+            labels = [*config.dataset.model_dump()["categorical"], *names * (self._task == CLASSES)]
+            columns = {"dataset.target": one_spelling(names) if names[1:] else names[0], "dataset.categorical": labels}
+            config = config.overridden(columns | ({"dataset.group": [self._group_name]} if self._group_name else {}))
         if not isinstance(config.dataset, OwnDataOptions) or config.dataset.path:
             raise UsageError("settings cannot name the data: it is X and y.")
         return config.model_copy(update={"dataset": config.dataset.holding(given)})

@@ -179,7 +179,7 @@ class FittedModel:
 
     @classmethod
     def from_values(cls, values: dict[str, Any], config: Config, device: torch.device = CPU) -> "FittedModel":
-        schema = parse(Schema, values["schema"], "checkpoint.pt: schema")
+        schema = stored_schema(values)
         copies = tuple(
             new_copy(config, schema, copy["train_size"], device, state=copy["state"]) for copy in values["posterior"]
         )
@@ -193,6 +193,10 @@ class FittedModel:
     def __reduce__(self) -> tuple[Any, ...]:
         """A user's own classes cannot be pickled, so the pickle carries their source, as it does a backbone."""
         return FittedModel.from_values, (self.to_values(), self.config.with_kept(self.config.kept_files()), self.device)
+
+
+def stored_schema(values: dict[str, Any]) -> Schema:
+    return parse(Schema, values["schema"], "checkpoint.pt: schema")
 
 
 def fold_seed(config: Config, fold: int) -> int:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import field_validator
 
-from bnnrun.errors import RunFailed, UsageError, first_line, suggest
+from bnnrun.errors import RunFailed, UsageError, cause_of, suggest
 from bnnrun.options import Section
 
 
@@ -83,7 +83,7 @@ def blaming(sections: Iterable[Keeping], advice: str) -> Iterator[None]:
         place = f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else files[0].name
         if "indices" in str(error) or isinstance(error, IndexError):
             advice = "If the inputs are ids, give them with dataset=arrays and dataset.standardize=false."
-        raise UsageError(f"{place}: {type(error).__name__}: {first_line(error)}\n{advice}") from None
+        raise UsageError(f"{place}: {cause_of(error)}\n{advice}") from None
     finally:
         for file in files:
             sys.path.remove(str(file.parent))

@@ -1,30 +1,21 @@
 """`bnnrun explain`: which columns matter and how, and where the uncertainty holds."""
 
-import logging
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
 from bnnrun.commands.new_data import labelled_rows, refuse_reading_options
 from bnnrun.console import evaluation_bar
-from bnnrun.data.schema import ImageInputs, Schema
-from bnnrun.errors import UsageError, first_line
 from bnnrun.evaluation.explanation import explain, rows_to_explain
 from bnnrun.evaluation.prediction import Passes
-from bnnrun.files import read_json, write_json, write_text
-from bnnrun.options import parse
-from bnnrun.reporting.collect import Run
+from bnnrun.files import write_json, write_text
 from bnnrun.reporting.explain_plots import explain_plots
 from bnnrun.reporting.figures import panels
-from bnnrun.reporting.story import Story
 from bnnrun.reporting.summary import explanation_summary
 from bnnrun.reporting.text import as_csv
 from bnnrun.runs.folder import OUTPUTS, find_run
 from bnnrun.runs.migration import FORMAT
-from bnnrun.runs.store import load_checkpoint
-from bnnrun.runs.trained import TrainedRun, open_run, stored_settings
-
-log = logging.getLogger(__name__)
+from bnnrun.runs.trained import TrainedRun, open_run
 
 TABLES = ("importance", "effects", "coverage", "risk_coverage", "thresholds")
 
@@ -59,21 +50,4 @@ def explanation(trained: TrainedRun, passes: Passes, options: Namespace | None =
         warnings.append("The run holds no rows out, so these are its test rows: choose nothing by them.")
     with evaluation_bar(None) as bar:
         found = explain(model, rows, baseline, replace(passes, on_progress=bar.update))
-    state = {"format": FORMAT, "status": trained.status, "steps": trained.progress.step}
-    return state | {"rows": kind, "warnings": warnings} | found
-
-
-def story_of(run: Run) -> Story:
-    """With what `explain` has written, or else finds now. Images are left to it, since they may take minutes."""
-    folder, path = run.folder, run.folder / "explain/result.json"
-    schema = parse(Schema, load_checkpoint(folder).model["schema"], "checkpoint.pt: schema")
-    story = Story(run, schema, stored_settings(folder).new_likelihood(schema.target), {})
-    if path.exists() and (found := read_json(path)).get("steps") == run.result["steps"]:
-        return replace(story, explained=found)
-    if isinstance(schema.inputs, ImageInputs):
-        return story
-    try:
-        return replace(story, explained=explanation(open_run(folder), Passes()))
-    except UsageError as error:
-        log.warning("The page lacks the columns' importance: %s Type `bnnrun explain` first.", first_line(error))
-        return replace(story, why_unexplained="Which columns matter has not been measured: `bnnrun explain` does that.")
+    return {"format": FORMAT, **trained.state, "rows": kind, "warnings": warnings} | found

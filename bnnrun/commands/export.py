@@ -21,8 +21,7 @@ def run(options: Namespace) -> None:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise UsageError("export needs bnnrun's onnx extra: pip install onnx onnxscript onnxruntime")
     trained = open_run(folder := find_run(options.run), "cpu", options.trust_code)
-    if trained.model.familiarity is None:
-        raise UsageError(f"{folder} is not finished. First type: bnnrun resume {folder.quoted}")
+    folder.require_finished()
     from bnnrun.exporting.check import largest_difference
     from bnnrun.exporting.graph import export
 

@@ -15,14 +15,13 @@ from bnnrun.console import evaluation_bar, logging_to, show_messages
 from bnnrun.data.schema import Schema
 from bnnrun.data.splits import Data
 from bnnrun.devices import CPU, choose_device, explaining_out_of_memory, keep_freed_memory
-from bnnrun.errors import RunFailed, UsageError, first_line
+from bnnrun.errors import RunFailed, UsageError, cause_of
 from bnnrun.evaluation.changes import before_and_after
 from bnnrun.evaluation.continual import continual_figures
 from bnnrun.evaluation.prediction import KnownDraws, Passes
 from bnnrun.evaluation.scoring import examples_to_score, score_run
 from bnnrun.files import write_json
 from bnnrun.fitted import FittedModel, new_copy
-from bnnrun.options import parse
 from bnnrun.ranks import ALONE, Ranks
 from bnnrun.reporting.run_plots import plot_run
 from bnnrun.reporting.summary import closing_summary
@@ -116,7 +115,7 @@ def print_outcome(outcome: Outcome | None) -> None:
 
 def _stored_schema(folder: RunFolder | None) -> Schema | None:
     checkpoint = folder and FolderStore(folder).load()
-    return parse(Schema, checkpoint.model["schema"], "checkpoint.pt: schema") if checkpoint else None
+    return checkpoint.schema if checkpoint else None
 
 
 def _introduction(config: Config, data: Data, device: torch.device) -> list[str]:
@@ -182,12 +181,10 @@ def _train_and_measure(config: Config, data: Data, folder: RunFolder, device: to
 
 
 def _record_failure(config: Config, data: Data, folder: RunFolder, device: torch.device, error: Exception) -> None:
-    known = isinstance(error, RunFailed)
-    log.debug("Failed: %s", error, exc_info=not known)
+    log.debug("Failed: %s", error, exc_info=not isinstance(error, RunFailed))
     described = describe_run("failed", config, data.schema, Progress(), device)
-    cause = str(error).strip() if known else f"{type(error).__name__}: {first_line(error)}"
     with suppress(RunFailed):  # a full disk must not hide the error that it caused
-        failed = described | folder.result() | {"status": "failed", "error": cause}
+        failed = described | folder.result() | {"status": "failed", "error": cause_of(error)}
         write_json(folder / "result.json", failed, claimed=True)
 
 

@@ -42,14 +42,13 @@ def _measure(trained: TrainedRun, options: Namespace) -> None:
 
     output = trained.folder.output("ood")
     require_replaceable(output / _plot_name(name) for name in foreign)
-    state = {"status": trained.status, "steps": trained.progress.step}
     measurement = {"draws": model.draw_count(options.n), "n": len(test)}
     earlier = read_json(output / "result.json") if (output / "result.json").exists() else {}
-    if not state.items() <= earlier.items():
+    if not trained.state.items() <= earlier.items():
         earlier = {}
         for stale in filter(is_ours, [*output.glob("detection_*.png"), *output.glob("corruptions.*")]):
             stale.unlink()
-    result: dict[str, Any] = {"format": FORMAT, **state, **measurement}
+    result: dict[str, Any] = {"format": FORMAT, **trained.state, **measurement}
     result |= {key: earlier.get(key, {}) for key in ("detection", "against", "corruptions")}
     reusable = measurement.items() <= earlier.items()
     due = {k: v for k, v in sweeps(model.schema).items() if not (reusable and (output / f"{k}.csv").exists())}

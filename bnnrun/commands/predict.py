@@ -16,7 +16,7 @@ from bnnrun.data.new_inputs import Reader
 from bnnrun.data.tables.cells import from_arrow
 from bnnrun.data.tables.table import Table
 from bnnrun.errors import UsageError
-from bnnrun.evaluation.columns import Asked, predict_blocks
+from bnnrun.evaluation.columns import Asked, input_name, predict_blocks
 from bnnrun.evaluation.prediction import Passes
 from bnnrun.files import replacing
 from bnnrun.fitted import FittedModel
@@ -88,15 +88,6 @@ def _require_safe_output(output: Path, source: Path, folder: RunFolder) -> None:
 
 def _write(file: IO[bytes], own: Table, predictions: pd.DataFrame, with_header: bool) -> None:
     if with_header:
-        names = [*(_renamed(name, own, predictions) for name in own.header), *predictions]
+        names = [*(input_name(name, own.header, predictions) for name in own.header), *predictions]
         file.writelines(csv_rows([pa.chunked_array([[name]]) for name in names]))
     file.writelines(csv_rows([*own.columns, *(from_arrow(pa.array(cells)) for _, cells in predictions.items())]))
-
-
-def _renamed(name: str, own: Table, predictions: pd.DataFrame) -> str:
-    """An input column that is called like one of ours, as after an earlier `predict`, gives way."""
-    if name not in predictions:
-        return name
-    while name in predictions or name in own.header:
-        name = f"input_{name}"
-    return name

@@ -37,7 +37,7 @@ def _measure(trained: TrainedRun, options: Namespace) -> None:
         )
     shown = [model.likelihood.main_metric, "nll"]
     write_text(output / "result.csv", frame.to_csv(index=False, lineterminator="\n"))
-    state = {"status": trained.status, "steps": trained.progress.step, "draws": model.draw_count(options.n)}
+    state = trained.state | {"draws": model.draw_count(options.n)}
     write_json(output / "result.json", {"format": FORMAT, **state, "n": len(test), "request": request(options)})
     plot_pruning(output / "sparsity.png", frame, shown)
     wide = frame.pivot(index="sparsity", columns="criterion", values=shown)

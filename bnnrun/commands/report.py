@@ -39,7 +39,7 @@ def run(options: Namespace) -> None:
     require_replaceable(figures)
     story = None
     if len(paths) == 1 and [run.folder.path for group in groups for run in group.runs] == paths:
-        from bnnrun.commands.explain import story_of
+        from bnnrun.commands.one_run import story_of
 
         story = story_of(groups[0].runs[0])
     write_text(output / "summary.csv", as_csv(sections))

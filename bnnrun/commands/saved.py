@@ -30,8 +30,6 @@ def register_saved(path: Path, changed: list[str], trust_code: bool) -> str:
     if any(key.startswith("dataset.") or key == "trainer.folds" for key in changed):
         for section, _, leaf in (key.partition(".") for key in config.planned):
             values[section][leaf] = LEFT_OPEN[f"{section}.{leaf}"]
-    if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
-        values["dataset"]["root"] = None
     for section, own in config.keeping.items():
         if isinstance(own, OwnCode) and f"{section}.source" not in changed:
             values[section]["source"] = f"{_as_trained(folder, section, own, trust_code)}:{own.own_name}"

@@ -18,7 +18,7 @@ from omegaconf import DictConfig
 
 from bnnrun.commands.compose import chosen_recipe, job_settings, run_hydra
 from bnnrun.commands.overrides import Arguments, quoted
-from bnnrun.errors import RunFailed, UsageError, first_line
+from bnnrun.errors import RunFailed, UsageError, cause_of, first_line
 from bnnrun.files import read_json, write_json
 from bnnrun.reporting.text import table
 from bnnrun.runs.folder import DEFAULT_OUT
@@ -94,8 +94,7 @@ def _run_and_record(composed: DictConfig, records: Path) -> float | None:
     except NoObjective:
         raise
     except Exception as error:
-        expected = isinstance(error, UsageError | RunFailed)
-        message = str(error).strip() if expected else f"{type(error).__name__}: {first_line(error)}"
+        message = cause_of(error)
         log.error("Job %d failed: %s", record["job"], message)
         note(status="refused" if isinstance(error, UsageError) else "failed", error=message)
         return WORST_NLL

@@ -25,8 +25,7 @@ def run(options: Namespace) -> None:
         if key.partition(".")[0] in FIXED or key in ("method", "method.name", "method.source", "trainer.folds"):
             raise UsageError(f"{key} cannot change in an update, since the weights rest on it. Train a new run.")
     trained = open_run(folder := find_run(options.run), options.device, options.trust_code)
-    if trained.status != "finished":
-        raise UsageError(f"{folder} is not finished. First type: bnnrun resume {folder.quoted}")
+    folder.require_finished()
     start = trained.located()
     config, notes = plan_update(start, trained.record(), new_data(options), folder.path.resolve().name, tested)
     config = config.overridden({"out": str(folder.path.absolute().parent), "device": options.device} | settings)

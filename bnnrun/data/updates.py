@@ -21,6 +21,11 @@ from bnnrun.options import Section
 FORGETFUL = "{:,} earlier rows were not found: their file is gone or has changed. The model may have forgotten some."
 
 
+def addition_key(index: int) -> str:
+    """Under which config.json describes that file."""
+    return f"addition{index}"
+
+
 class Addition(OwnRows):
     """One file of new rows, and what it leaves open."""
 

@@ -1,6 +1,6 @@
 """The columns that `predict` gives for new inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,14 @@ class Asked:
         if self.threshold is not None:
             summary = model.likelihood.with_threshold(summary, *self.threshold)
         return model.likelihood.columns(summary, self.levels)
+
+
+def input_name(name: str, inputs: Container[str], outputs: Container[str]) -> str:
+    """An input column that is called like one of ours, as after an earlier `predict`, gives way."""
+    if name in outputs:
+        while name in outputs or name in inputs:
+            name = f"input_{name}"
+    return name
 
 
 def predict_blocks(

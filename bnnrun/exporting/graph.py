@@ -4,7 +4,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from bnnrun import __version__
-from bnnrun.evaluation.columns import Asked
+from bnnrun.evaluation.columns import Asked, input_name
 from bnnrun.exporting.numbers import example_inputs, trace_model
 from bnnrun.exporting.text import ML_DOMAIN, ML_VERSION, TextNodes, spellings
 from bnnrun.fitted import FittedModel
@@ -22,7 +22,7 @@ def export(model: FittedModel, asked: Asked, n: int | None) -> onnx.ModelProto:
     names = list(example_inputs(model))
     for name, value in zip(names, graph.input, strict=True):
         inner, value.name = value.name, f"given_{len(public)}"
-        public[value.name] = input_name(name, names, list(columns))
+        public[value.name] = input_name(name, names, columns)
         source = text.codes(value.name, spellings(categories[name], missing)) if name in categories else value.name
         text.nodes.append(helper.make_node("Identity", [source], [inner]))
         _describe(value, is_text=name in categories)
@@ -42,14 +42,6 @@ def export(model: FittedModel, asked: Asked, n: int | None) -> onnx.ModelProto:
     file.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_VERSION))
     file.producer_name, file.producer_version, file.ir_version = "bnnrun", __version__, IR_VERSION
     return file
-
-
-def input_name(name: str, inputs: list[str], outputs: list[str]) -> str:
-    """One that is called like an output gives way, as in `predict`."""
-    if name in outputs:
-        while name in outputs or name in inputs:
-            name = f"input_{name}"
-    return name
 
 
 def _describe(value: onnx.ValueInfoProto, is_text: bool) -> None:

@@ -120,7 +120,7 @@ class Likelihood(nn.Module, ABC):
     task: ClassVar[str]
     uncertainty_unit: ClassVar[str]
     headline: dict[str, str]  # the closing summary's metrics with their titles, the main one first
-    plots: ClassVar[tuple[str, ...]]  # of reporting/run_plots.py
+    plots: ClassVar[tuple[str, ...]]  # of reporting/target_plots.py
     loss: ClassVar[str]  # the metric by which a model must beat the baseline
     calibration_metric: ClassVar[str]
     baseline_name: ClassVar[str]

@@ -1,7 +1,7 @@
 """What a method gives the trainer and evaluation, and the optimizer that the gradient methods share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
@@ -106,7 +106,7 @@ class Method(nn.Module, ABC, Generic[Own]):
         """
         outputs = []
         for index in indices:
-            seed_device(CPU, stream_seed("draw", index=index))
+            seed_draw(index)
             outputs.append(self.draw(x, index))
         return torch.stack(outputs)
 
@@ -186,6 +186,19 @@ class VariationalMethod(GradientMethod[OwnGradient]):
 
     def penalized(self, loss: Loss, kl: Tensor) -> Loss:
         return Loss(loss.objective + self.beta * kl / self.train_size, loss.nll)
+
+
+def seed_draw(index: int) -> None:
+    seed_device(CPU, stream_seed("draw", index=index))
+
+
+def noise_of_draws(indices: range, shape: Sequence[int], like: Tensor) -> Tensor:
+    """Draws × `shape`, standard normal. Each draw's follows from its index alone."""
+    noise = torch.empty(len(indices), *shape, dtype=like.dtype)
+    for own, index in zip(noise, indices, strict=True):
+        seed_draw(index)
+        own.normal_()
+    return noise.to(like.device)
 
 
 def rate_factor(progress: float, schedule: Schedule = "decay") -> float:

@@ -6,9 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.errors import UsageError
-from bnnrun.methods.base import GradientOptions, Loss, Problem, VariationalMethod
+from bnnrun.methods.base import GradientOptions, Loss, Problem, VariationalMethod, noise_of_draws
 from bnnrun.nn.implicit import KINDS, ImplicitNetwork, parameter_groups, uncovered
 from bnnrun.nn.noise import of_draw
 from bnnrun.options import NonNegative, Positive
@@ -63,12 +62,8 @@ class ImplicitBNN(VariationalMethod[Options]):
         return torch.cat([self._pass(x, own) for own in z.split(together or len(z))])
 
     def _z(self, indices: range) -> Tensor:
-        noise = torch.empty(len(indices), sum(self.posterior.widths), dtype=self.beta.dtype)
-        for row, index in zip(noise, indices, strict=True):
-            seed_device(CPU, stream_seed("draw", index=index))
-            row.normal_()
         component = torch.arange(indices.start, indices.stop, device=self.beta.device) % self.components
-        return self.posterior.draw_z(component, noise.to(self.beta.device))
+        return self.posterior.draw_z(component, noise_of_draws(indices, [sum(self.posterior.widths)], self.beta))
 
     def _pass(self, x: Tensor, z: Tensor) -> Tensor:
         if len(z) == 1:

@@ -9,9 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bnnrun.devices import CPU, seed_device, stream_seed
 from bnnrun.errors import UsageError
-from bnnrun.methods.base import Clock, GradientOptions, Problem
+from bnnrun.methods.base import Clock, GradientOptions, Problem, noise_of_draws
 from bnnrun.methods.sgd import Plain
 from bnnrun.nn.noise import of_draw
 from bnnrun.options import Positive
@@ -110,14 +109,8 @@ class Laplace(Plain):
         return (nll(drawn, y.repeat(2 * CHECKED_DRAWS, 1)) - nll(outputs, y)).item()
 
     def _offsets(self, indices: range) -> Tensor:
-        noise = torch.empty(len(indices), *self.stds.shape)
-        for own, index in zip(noise, indices, strict=True):
-            seed_device(CPU, stream_seed("draw", index=index))
-            own.normal_()
-        offsets, weights = (
-            self.output_basis @ (self.stds * noise.to(self.stds.device)) @ self.input_basis.T,
-            self._head_weights(),
-        )
+        noise, weights = noise_of_draws(indices, self.stds.shape, self.stds), self._head_weights()
+        offsets = self.output_basis @ (self.stds * noise) @ self.input_basis.T
         return offsets.reshape(-1, *weights.shape) * (weights != 0)  # a pruned weight stays 0
 
     def _head_weights(self) -> Tensor:

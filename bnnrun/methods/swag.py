@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.optim import Optimizer
 
-from bnnrun.devices import CPU, seed_device, stream_seed
-from bnnrun.methods.base import Clock, GradientOptions, Problem, rate_factor
+from bnnrun.methods.base import Clock, GradientOptions, Problem, rate_factor, seed_draw
 from bnnrun.methods.sgd import Plain
 from bnnrun.nn.noise import of_draw
 from bnnrun.nn.surgery import batch_norms, lending
@@ -85,7 +84,7 @@ class Swag(Plain):
         if self.tracked:
             inputs = [x for x, _ in islice(batches, MEASURED_BATCHES)]
             for member in range(self.components):
-                seed_device(CPU, stream_seed("draw", index=member))
+                seed_draw(member)
                 self.statistics[member] = self._measured(self._drawn_weights(), inputs)
             self._measured({}, inputs)  # those of the mean stay in the network
 
@@ -93,7 +92,7 @@ class Swag(Plain):
         if not self.is_fitted_now:
             return self.network(x)
         if self.tracked:
-            seed_device(CPU, stream_seed("draw", index=index % self.components))
+            seed_draw(index % self.components)
         drawn = self._drawn_weights()
         statistics = of_draw(lambda: self.statistics[index % self.components]) if self.tracked else None
         if statistics is not None:

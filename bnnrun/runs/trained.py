@@ -4,6 +4,7 @@ import hashlib
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from bnnrun.config import Config, parse_config
 from bnnrun.data.record import Record
@@ -16,6 +17,7 @@ from bnnrun.runs.folder import RunFolder
 from bnnrun.runs.store import load_checkpoint, load_record
 from bnnrun.runs.whereabouts import located
 from bnnrun.training.progress import Progress
+from bnnrun.training.store import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,11 @@ class TrainedRun:
     model: FittedModel
     progress: Progress
     status: str
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """By which a measurement is known to be of this checkpoint."""
+        return {"status": self.status, "steps": self.progress.step}
 
     def load_data(self) -> Data:
         data = located(self.folder, self.model.config).load_data(self.model.schema)
@@ -56,8 +63,10 @@ class TrainedRun:
         return self.model.only(copy), parts[copy].sample(limit)
 
 
-def open_run(folder: RunFolder, device: str = "auto", trust_code: bool = False) -> TrainedRun:
-    config, checkpoint = read_config(folder, trust_code), load_checkpoint(folder)
+def open_run(
+    folder: RunFolder, device: str = "auto", trust_code: bool = False, checkpoint: Checkpoint | None = None
+) -> TrainedRun:
+    config, checkpoint = read_config(folder, trust_code), checkpoint or load_checkpoint(folder)
     model = FittedModel.from_values(checkpoint.model, config, choose_device(device))
     status = folder.result().get("status", "interrupted")
     if status != "finished":
@@ -72,17 +81,18 @@ def stored_settings(folder: RunFolder) -> Config:
         key: value for key, value in folder.stored_config().items() if key not in ("format", "fingerprints", "files")
     }
     try:
-        return parse_config(values)
+        config = parse_config(values)
     except UsageError as error:
-        raise UsageError(f"{folder / 'config.json'}: {error}") from None
+        raise UsageError(f"{folder / folder.config_name}: {error}") from None
+    if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
+        # The run comes from another machine: look where this one keeps its downloads.
+        return config.model_copy(update={"dataset": config.dataset.model_copy(update={"root": None})})
+    return config
 
 
 def read_config(folder: RunFolder, trust_code: bool) -> Config:
     """With the files that the run keeps."""
     config = stored_settings(folder)
-    if config.dataset.root is not None and not Path(config.dataset.root).is_dir():
-        # The run comes from another machine: look where this one keeps its downloads.
-        config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"root": None})})
     config = config.with_kept({name: kept_file(folder, name, trust_code) for name in folder.kept_files()})
     return config.with_record(load_record(folder)) if config.update else config
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from bnnrun.config import Config
 from bnnrun.data.sources.base import PATH_KEYS
+from bnnrun.data.updates import addition_key
 from bnnrun.files import file_digest
 from bnnrun.runs.folder import RunFolder
 
@@ -42,7 +43,7 @@ def is_data_of(folder: RunFolder, path: Path) -> bool:
 def _paths(stored: dict[str, Any]) -> dict[str, str]:
     additions = enumerate(stored["update"]["additions"] if stored["update"] else ())
     paths = {key: stored["dataset"].get(key) for key in PATH_KEYS}
-    paths |= {f"addition{index}": own["path"] for index, own in additions}
+    paths |= {addition_key(index): own["path"] for index, own in additions}
     return {key: path for key, path in paths.items() if path}
 
 

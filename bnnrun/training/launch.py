@@ -1,6 +1,5 @@
 """Starting ranks on this machine, and joining those that torchrun started."""
 
-import logging
 import multiprocessing
 import os
 import signal
@@ -20,8 +19,6 @@ from bnnrun.console import under_torchrun
 from bnnrun.errors import RunFailed, UsageError
 from bnnrun.ranks import ALONE, Ranks
 from bnnrun.training.signals import deferred_stop
-
-log = logging.getLogger(__name__)
 
 Work = Callable[[torch.device, Ranks], None]
 INTERRUPTED = 130

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bnnrun.data.schema import Schema
+from bnnrun.fitted import stored_schema
 from bnnrun.training.progress import Progress
 
 
@@ -12,6 +14,10 @@ class Checkpoint:
     model: dict[str, Any]  # a FittedModel's values: the finished copies, or the first while it trains
     progress: Progress
     training: dict[str, Any] | None = None  # the `method`, `optimizer` and `selection` of a fold that is under way
+
+    @property
+    def schema(self) -> Schema:
+        return stored_schema(self.model)
 
 
 class Store:

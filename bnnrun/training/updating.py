@@ -78,6 +78,7 @@ def _require_most_classes(start: FittedModel, record: Record, learned: Split) ->
 
 
 def _is_found(update: Update, index: int, start: FittedModel, record: Record) -> bool:
+    """Training reads the file again, since the new categories and classes change how it is read."""
     with suppress(UsageError):
         return update.read(index, start.config.dataset, start.schema, record, len(start.copies)) is not None
     return False
