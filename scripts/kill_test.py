@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from bnnrun.commands.overrides import choices
+from bnnrun.files import PARTIAL
 
 SETTINGS = ["trainer.draws=4", "device=cpu"]
 CASES = {
@@ -42,7 +43,7 @@ def kill_once(folder: Path, settings: list[str], moments: random.Random) -> str:
     process.send_signal(number)
     if process.wait() == 0:
         return "too late"
-    return number.name + " in a save" * any(folder.glob(".*.partial"))
+    return number.name + " in a save" * any(folder.glob(f".*{PARTIAL}"))
 
 
 def outcome(folder: Path) -> tuple[object, ...]:

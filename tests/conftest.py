@@ -1,14 +1,21 @@
 import gc
 import importlib.util
 import multiprocessing
+import os
+import signal
 import socket
+from pathlib import Path
 
 import pytest
 import torch
 from helpers import train
+from hydra._internal.hydra import Hydra
 from matplotlib.figure import Figure
 
 gc.set_threshold(200_000)  # as the command does
+# Hydra composes the whole config a first time, only to see whether it asks for a sweep. None of bnnrun's does.
+Hydra.get_mode = lambda *arguments, **named: None
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 
 if importlib.util.find_spec("hypothesis"):  # the CUDA tests must run without it
     from hypothesis import settings
@@ -37,9 +44,8 @@ def sandbox(tmp_path, monkeypatch):
 def quick_ranks(monkeypatch):
     """Importing torch anew takes most of a two-rank test. Commands in a process of their own still spawn."""
     choose = multiprocessing.set_start_method
-    multiprocessing.set_forkserver_preload(
-        ["bnnrun.commands.job", "torch._dynamo", "sklearn.datasets", "scipy.optimize"]
-    )
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    multiprocessing.set_forkserver_preload(["forked_ranks"])
     monkeypatch.setattr(multiprocessing, "set_start_method", lambda method, force: choose("forkserver", force))
 
 

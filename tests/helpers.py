@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 from bnnrun.cli import main
@@ -24,6 +25,15 @@ from bnnrun.training.step import Stepper
 
 METHODS = [name for name in choices("method") if name != "custom"]
 COMMAND = [sys.executable, "-m", "bnnrun"]
+
+
+def each_method(*before, always=("bgd", "ibnn"), but=()):
+    """The parameters of a slow test. The other methods run with `-m exhaustive`."""
+    return [
+        pytest.param(*before, name, marks=[] if name in always else pytest.mark.exhaustive)
+        for name in METHODS
+        if name not in but
+    ]
 
 
 def bnnrun(*words):

@@ -16,6 +16,7 @@ from helpers import (
     METHODS,
     assert_same_run,
     bnnrun,
+    each_method,
     interrupt_at,
     prepare,
     result_of,
@@ -98,7 +99,7 @@ def running_out_of_memory_is_a_message(method, state):
     assert "trainer.accumulate" in result_of("experiments/full")["error"]
 
 
-CHECKS = [(check, method) for check in (every_command, a_step_never_waits) for method in METHODS]
+CHECKS = each_method(every_command) + [(a_step_never_waits, method) for method in METHODS]
 CHECKS += [(a_cpu_run_of_numbers_opens_on_the_gpu, "bgd"), (running_out_of_memory_is_a_message, "sgd")]
 CHECKS += [(a_table_with_every_likelihood, method) for method in ("ibnn", "bgd")]
 CHECKS += [(the_other_image_models, model) for model in ("quicknet", "frozen", "finetuned")]

@@ -18,7 +18,7 @@ SETTINGS = ["method=ibnn", "dataset=table", "trainer.epochs=15", "trainer.draws=
 def run(tmp_path_factory):
     """Tested, then moved, and its training file is gone."""
     home = tmp_path_factory.mktemp("houses")
-    houses(1000).to_csv(home / "houses.csv", index=False)
+    houses(600).to_csv(home / "houses.csv", index=False)
     folder = train(*SETTINGS, f"dataset.path={home}/houses.csv", "dataset.target=price", out=home)
     assert bnnrun("test", folder) == 0
     (home / "houses.csv").unlink()
@@ -32,7 +32,7 @@ def predict(run, frame, *options):
 
 
 def test_predict_agrees_with_test_in_the_users_units(run, monkeypatch):
-    rows = houses(1000).iloc[np.load(run / "table/rows.npy")]
+    rows = houses(600).iloc[np.load(run / "table/rows.npy")]
     monkeypatch.setattr(layout, "CELLS_PER_BLOCK", 170)
     monkeypatch.setattr(delimited, "BYTES_PER_GRID", 700)
     out = predict(run, rows.iloc[:, ::-1].rename(columns=str.upper))

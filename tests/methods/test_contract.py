@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import METHODS, assert_same_run, bnnrun, houses, interrupt_at, result_of, train, weights_of
+from helpers import METHODS, assert_same_run, bnnrun, each_method, houses, interrupt_at, result_of, train, weights_of
 from sklearn.datasets import load_digits
 
-pytestmark = pytest.mark.parametrize("method", METHODS)
+every_method = pytest.mark.parametrize("method", METHODS)
 
 
+@every_method
 def test_it_learns_classes_reloads_and_works_with_every_command(method):
     run = train(f"method={method}", "dataset=digits", "trainer.epochs=6", "trainer.draws=8")
     assert result_of(run)["test"]["accuracy"] > 0.9
@@ -25,6 +26,7 @@ def test_it_learns_classes_reloads_and_works_with_every_command(method):
     assert pd.read_csv("experiments/report/summary.csv")["method"].tolist() == [method]
 
 
+@every_method
 def test_it_learns_numbers(method):
     houses(600).to_csv("h.csv", index=False)
     table = ["dataset=table", "dataset.path=h.csv", "dataset.target=price"]
@@ -49,6 +51,7 @@ def test_it_learns_numbers(method):
     ],
     ids=["images", "numbers"],
 )
+@every_method
 def test_it_resumes_exactly(method, problem):
     settings = [f"method={method}", *problem, "trainer.epochs=3", "trainer.draws=2"]
     for step in (4, 6):  # at an epoch's end, and inside the next
@@ -58,6 +61,7 @@ def test_it_resumes_exactly(method, problem):
     assert_same_run(resumed, train(*settings))
 
 
+@every_method
 def test_it_learns_on_two_ranks(method):
     """Each rank scores its own share of the test set, so a replica that had drifted would not match a reload."""
     run = train(f"method={method}", "dataset=digits", "trainer.epochs=4", "trainer.draws=4", "trainer.processes=2")
@@ -66,6 +70,7 @@ def test_it_learns_on_two_ranks(method):
     assert result_of(run / "digits")["test"] == pytest.approx(result_of(run)["test"], rel=1e-4, abs=1e-9)
 
 
+@pytest.mark.parametrize("method", each_method())
 def test_bf16_keeps_the_posterior_in_float32_and_learns_alike(method):
     settings = [f"method={method}", "dataset=digits", "trainer.epochs=3", "trainer.draws=4"]
     full, half = train(*settings), train(*settings, "trainer.precision=bf16", name="half")

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import METHODS, bnnrun, fitted, prepare, refused, result_of, train
+from helpers import bnnrun, each_method, fitted, prepare, refused, result_of, train
 
 from bnnrun import load
 from bnnrun.evaluation.prediction import Passes, all_draws
@@ -37,7 +37,7 @@ def source():
     Path("net.py").write_text(NETWORK)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", each_method(always=("bgd", "ibnn", "dropout", "laplace")))
 def test_it_learns_under_every_method(method):
     assert result_of(train(f"method={method}", *SETTINGS, "trainer.epochs=3"))["test"]["accuracy"] > 0.75
 

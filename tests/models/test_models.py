@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import METHODS, configure, prepare
+from helpers import configure, each_method, prepare
 
 from bnnrun.nn.implicit import to_implicit
 
@@ -28,7 +28,7 @@ def test_image_models_take_any_size(model):
         torch.testing.assert_close(network(x), torch.cat([network(x[:1]), network(x[1:])]), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", each_method())
 @pytest.mark.parametrize("model", NARROW, ids=str)
 def test_every_method_fits_a_batch_with_image_models(method, model):
     setup = prepare(f"method={method}", *model, "dataset=digits")

@@ -13,10 +13,10 @@ import pytest
 import timm
 import torch
 from helpers import (
-    METHODS,
     assert_same_run,
     bnnrun,
     configure,
+    each_method,
     interrupt_at,
     prepare,
     refused,
@@ -101,7 +101,7 @@ def test_a_run_computes_each_images_features_once_and_needs_only_its_folder(caps
     assert "backbone.safetensors is missing, or has changed" in refused(capsys, "predict", run, "photos")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", each_method())
 @pytest.mark.parametrize("finetune", [False, True])
 def test_every_method_learns_and_only_finetuning_moves_the_backbone(method, finetune):
     settings = [f"method={method}", f"model.finetune={finetune}", *tiny_backbone("test_vit.r160_in1k")]

@@ -2,7 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import METHODS, assert_same_run, bnnrun, configure, interrupt_at, refused, result_of, table_settings, train
+from helpers import (
+    assert_same_run,
+    bnnrun,
+    configure,
+    each_method,
+    interrupt_at,
+    refused,
+    result_of,
+    table_settings,
+    train,
+)
 
 from bnnrun import load
 from bnnrun.data.fitting import fit_spread
@@ -20,7 +30,7 @@ def shops(count, seed=0):
     return pd.DataFrame({"town": [f"t{own}" for own in town], "x": x, "open": random.random(count) < 0.5, "y": y})
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", each_method())
 def test_every_method_learns_a_table_and_resumes_exactly(method):
     settings = [*table_settings(shops(800)), *SMALL, f"method={method}", "trainer.epochs=12", "trainer.batch_size=64"]
     settings += ["method.members=2"] * (method == "ensemble") + ["trainer.epochs=40"] * (method in ("bgd", "ivon"))

@@ -2,11 +2,11 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import METHODS, train, weights_of
+from helpers import each_method, train, weights_of
 from torch._dynamo.testing import CompileCounter
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("swag", "laplace")])  # sgd's loss
+@pytest.mark.parametrize("method", each_method(but=("swag", "laplace")))  # sgd's loss
 def test_one_graph_serves_the_whole_run_and_changes_no_answer(method, monkeypatch):
     """The counting backend runs the captured graph as it is, which takes seconds and needs no C++ compiler."""
     torch.compiler.reset()
