@@ -51,3 +51,9 @@ def test_users_text_is_kept_as_typed(name):
 
 def test_the_automatic_recipe_can_be_switched_off():
     assert configure().trainer.batch_size == 1 and configure("recipe=none").trainer.batch_size is None
+
+
+def test_ivon_has_one_set_of_defaults_on_a_table():
+    table = ["method=ivon", "dataset=table", "dataset.path=t.csv", "dataset.target=y"]
+    assert configure(*table, "model=mlp").method == configure(*table).method
+    assert configure("method=ivon", "dataset=digits").method == configure("method=ivon", "model=cnn").method

@@ -12,6 +12,7 @@ from bnnrun.files import read_json
 from bnnrun.own_code import blaming
 from bnnrun.runs.folder import DEFAULT_OUT, RunFolder, find_run, runs_under
 from bnnrun.runs.trained import TrainedRun, open_run
+from bnnrun.runs.whole import keep_whole
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def measure_each(options: Namespace, measure: Callable[[TrainedRun, Namespace], 
 def _measure_one(folder: RunFolder, options: Namespace, measure: Callable[[TrainedRun, Namespace], None]) -> None:
     trained = open_run(folder, options.device, options.trust_code)
     if options.limit and not getattr(options, "data", None):
-        folder.keep_whole(options.command)
+        keep_whole(folder, options.command)
     with blaming(trained.model.config.keeping.values(), "The run executes its own copy of that file."):
         measure(trained, options)
 

@@ -17,13 +17,14 @@ from bnnrun.evaluation.familiarity import distance
 from bnnrun.evaluation.noise import Corruption, sweeps
 from bnnrun.evaluation.prediction import Passes, novelty, score
 from bnnrun.evaluation.scoring import metrics
-from bnnrun.files import is_ours, read_json, require_replaceable, safe_name, write_json, write_text
+from bnnrun.files import is_ours, read_json, require_replaceable, write_json, write_text
 from bnnrun.fitted import FittedModel
 from bnnrun.likelihoods.base import KINDS, Summary
 from bnnrun.reporting.check_plots import SWEEP_NAMES, plot_corruptions, plot_detection, plot_sweep
 from bnnrun.reporting.text import table
 from bnnrun.runs.migration import FORMAT
 from bnnrun.runs.trained import TrainedRun
+from bnnrun.runs.whole import detection_plot
 
 
 def run(options: Namespace) -> None:
@@ -41,7 +42,7 @@ def _measure(trained: TrainedRun, options: Namespace) -> None:
         foreign[given if name in foreign else name] = split
 
     output = trained.folder.output("ood")
-    require_replaceable(output / _plot_name(name) for name in foreign)
+    require_replaceable(output / detection_plot(name) for name in foreign)
     measurement = {"draws": model.draw_count(options.n), "n": len(test)}
     earlier = read_json(output / "result.json") if (output / "result.json").exists() else {}
     if not trained.state.items() <= earlier.items():
@@ -66,13 +67,9 @@ def _measure(trained: TrainedRun, options: Namespace) -> None:
             scores = _scores(model, split, passes)
             result["detection"][name] = {kind: detection_metrics(known[kind], scores[kind]) for kind in known}
             result["against"][name] = {"n": len(split), "test_n": len(test), "draws": measurement["draws"]}
-            plot_detection(output / _plot_name(name), name, known, scores, model.likelihood.uncertainty_unit)
+            plot_detection(output / detection_plot(name), name, known, scores, model.likelihood.uncertainty_unit)
     write_json(output / "result.json", result | {"request": request(options)})
     _print(output, list(sweeps(model.schema)), result, model.likelihood.main_metric)
-
-
-def _plot_name(name: str) -> str:
-    return f"detection_{safe_name(name)}.png"
 
 
 def _sweep(

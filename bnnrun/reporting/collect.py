@@ -49,6 +49,15 @@ class Run:
         """None for the whole test set, whose size may differ from seed to seed."""
         return None if count == self.result["test"]["n"] else count
 
+    @property
+    def ood_samples(self) -> set[int]:
+        """The sizes of those that any of its parts took."""
+        if self.ood is None:
+            return set()
+        counts = [self.ood["n"], self.ood.get("corruptions", {}).get("n")]
+        counts += [own.get("test_n") for own in self.ood.get("against", {}).values()]
+        return {count for count in counts if count and self.sample(count)}
+
     @cached_property
     def ood_figures(self) -> dict[str, tuple[float | None, str, int]]:
         """Each with the sample and the draws that it was measured on."""
@@ -91,8 +100,8 @@ class Group:
 
     @cached_property
     def val_nll(self) -> float:
-        """As after training; infinite unless every run has one."""
-        return fmean(math.inf if (own := run.result.get("val", {}).get("nll")) is None else own for run in self.runs)
+        """The one that the tables show; infinite unless every run has one."""
+        return fmean(math.inf if (nll := own.get("val", {}).get("nll")) is None else nll for own in self.results())
 
     def warnings(self) -> list[str]:
         """Each run's own words; of those that differ in their figures alone, the first."""
@@ -101,6 +110,8 @@ class Group:
             found.setdefault(re.sub(r"[\d.]+", "", warning), warning)
         if (draws := self.results()[0]["draws"]) != self.runs[0].result["draws"]:
             found["draws"] = f"Its figures are from `bnnrun test`, with {draws} draws."
+        if sizes := sorted({size for run in self.runs for size in run.ood_samples}):
+            found["ood"] = f"`ood` measured it on a sample of {' or '.join(map(str, sizes))} test examples."
         return list(found.values())
 
     def classes(self) -> list[tuple[Any, ...]]:

@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bnnrun.errors import UsageError
-from bnnrun.files import LEDGER, PARTIAL, adopt, is_ours, read_json, replacing, require_replaceable
+from bnnrun.files import LEDGER, PARTIAL, adopt, is_ours, read_json, require_replaceable
 from bnnrun.runs.migration import FORMAT, migrate_config
 
 DEFAULT_OUT = Path("experiments")
@@ -95,14 +95,6 @@ class RunFolder:
         adopt(self._from_before_ledgers(kind))
         require_replaceable(folder / name for name in OUTPUTS[kind].split())
         return folder
-
-    def keep_whole(self, kind: str) -> None:
-        """Before a sample is measured. All the test examples may have taken hours."""
-        folder = self.output(kind)
-        if (folder / "result.json").exists() and not read_json(folder / "result.json").get("request", {}).get("limit"):
-            for path in filter(is_ours, list(folder.iterdir())):
-                with replacing(folder / WHOLE / path.name) as file:
-                    file.write(path.read_bytes())
 
     def require_finished(self) -> None:
         if self.result().get("status") != "finished":

@@ -38,7 +38,7 @@ def test_predictions_are_what_the_metrics_came_from(run):
     [("test", "digits", "predictions.npy"), ("ood", "ood", "gaussian.csv"), ("prune", "prune", "result.csv")],
 )
 def test_a_sample_does_not_cost_the_measurement_of_all_examples(run, command, subfolder, file):
-    assert bnnrun(command, run, "-n", 1) == 0
+    assert bnnrun(command, run, "-n", 1, "--limit", 1000) == 0  # more than there are
     whole = {name: (run / subfolder / name).read_bytes() for name in ("result.json", file)}
     for limit in (20, 10):
         assert bnnrun(command, run, "-n", 1, "--limit", limit) == 0
@@ -46,6 +46,18 @@ def test_a_sample_does_not_cost_the_measurement_of_all_examples(run, command, su
     assert {name: (run / subfolder / "whole" / name).read_bytes() for name in whole} == whole
     RunFolder(run).clear()
     assert not (run / subfolder).exists()
+
+
+def test_parts_that_ood_carries_over_from_a_sample_do_not_replace_those_of_all_examples(run, capsys):
+    np.save("noise.npy", np.random.default_rng(0).integers(256, size=(30, 8, 8), dtype=np.uint8))
+    parts, sample = ["--corruptions", "--against", "noise.npy"], ["--limit", 20]
+    assert bnnrun("ood", run, "-n", 1, *parts) == 0
+    whole, table = result_of(run / "ood"), (run / "ood/corruptions.csv").read_bytes()
+    for options in (parts + sample, [], sample):
+        assert bnnrun("ood", run, "-n", 1, *options) == 0
+    assert result_of(run / "ood/whole") | {"request": None} == whole | {"request": None}
+    assert (run / "ood/whole/corruptions.csv").read_bytes() == table
+    assert bnnrun("report") == 0 and "on a sample of 20 test examples" in capsys.readouterr().out
 
 
 def test_the_report_keeps_to_the_test_of_all_examples(run):

@@ -138,3 +138,11 @@ def test_runs_on_other_splits_are_not_picked_between(variant, capsys):
     variant("d", {"dataset.seed": 1, "method.lr": 0.5, "name": "s1-slow", "seed": 1})
     assert report()["picked"].isna().all() and "measured on other examples" in capsys.readouterr().out
     assert [line.label for line in sections_of(collect([Path("experiments")])[0], [])[0].lines] == ["lr0.01", "slow"]
+
+
+def test_the_pick_is_by_the_validation_nll_that_is_shown(variant):
+    flattered = variant("a", {}, {"val.nll": 0.0})
+    variant("b", {"method.components": 9}, {"val.nll": 0.01})
+    assert bnnrun("test", flattered) == 0
+    summary = report()
+    assert summary["picked"].tolist() == [False, True] and summary["val_nll_mean"].idxmin() == 1
