@@ -38,7 +38,7 @@ UNDER_SHIFT = {  # the names go on
     "auroc_total_": "AUROC ",
 }
 OTHER_SPLITS = "These rows differ in dataset.seed, and so were measured on other examples."
-PICKED = "* has the lowest validation NLL among its method's settings. Choose by that, never by test figures."
+PICKED = "* has its method's lowest validation NLL on the same model and data. Choose by that, never by test figures."
 
 
 @dataclass(frozen=True, eq=False)
